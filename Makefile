@@ -1,0 +1,34 @@
+# Every target runs inside .conda/, which it builds first when needed.
+ENV := $(CURDIR)/.conda
+RUN := PATH="$(ENV)/bin:$$PATH"
+READY := .conda/.installed
+
+.PHONY: env demo test lint verify bench
+
+env: $(READY)
+
+.conda/.built: environment.yml
+	sh scripts/build-env.sh environment.yml "$(ENV)"
+	touch $@
+
+$(READY): .conda/.built setup.cfg
+	$(RUN) python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+demo: $(READY)
+	$(RUN) icesheet-inverse init demo/ice --overwrite
+	$(RUN) mpirun -n 2 icesheet-inverse invert demo/ice/case.toml -o demo/ice/result --overwrite
+
+test: $(READY)
+	$(RUN) python -m pytest
+
+lint: $(READY)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+verify: $(READY)
+	$(RUN) python -m pytest -m slow -s
+
+bench: $(READY)
+	$(RUN) python benchmarks/slab.py

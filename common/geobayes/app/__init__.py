@@ -1,0 +1,1 @@
+"""What the command-line applications share: case files, tables, results and the verbs."""

@@ -1,0 +1,239 @@
+"""The one reader of users' tables: it finds the header and the columns, and reads numbers."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from geobayes.app.text import read_text, shorten
+from geobayes.arrays import Array, Mask
+from geobayes.errors import InputError
+
+MAX_MEGABYTES = 200
+MAX_HEADER_LINE = 200
+
+_SEPARATORS = (",", ";", "\t", "|", " ")
+_BLANKS = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--"}
+_SPELLINGS = {
+    "m": {"m", "metre", "metres", "meter", "meters", "masl", "ma.s.l."},
+    "m/a": {f"m{per}" for y in ("a", "y", "yr", "year") for per in (f"/{y}", f"{y}-1", f"{y}^-1")},
+}
+_NAME_AND_UNIT = re.compile(r"([^(\[]*)(?:[(\[](.*)[)\]])?")
+_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as text. Known columns go by their lower-case names, whatever the file calls them."""
+
+    path: Path
+    header: list[str]
+    rows: list[list[str]]
+    lines: list[int]  # each row's line in the file
+    known: dict[str, int]  # the place of each known column
+    decimal_comma: bool
+
+    @classmethod
+    def read(cls, path: str | Path, units: Mapping[str, str], required: Sequence[str]) -> Table:
+        """`units` names the known columns, each with the unit that it must be in ("" for any)."""
+        text = read_text(path, MAX_MEGABYTES)
+        separator, header_line, header = _find_header(path, text, units, required)
+        known = _known_columns(f"{path}, line {header_line}", header, units)
+        rows, lines = [], []
+        for line, cells in _rows(path, text, separator, header_line):
+            if cells == header:
+                continue  # files were joined
+            if len(cells) != len(header):
+                cells = _fit_row(f"{path}, line {line}", cells, header, separator)
+            rows.append(cells)
+            lines.append(line)
+        if not rows:
+            raise InputError(f"{path}: has no rows below its header. Add the data.")
+        decimal_comma = _has_decimal_commas(path, rows, lines, list(known.values()))
+        return cls(Path(path), header, rows, lines, known, decimal_comma)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.known
+
+    def where(self, row: int) -> str:
+        return f"{self.path}, line {self.lines[row]}"
+
+    @property
+    def unused(self) -> list[str]:
+        return [name for i, name in enumerate(self.header) if name and i not in self.known.values()]
+
+    def coordinates(self, name: str) -> Array:
+        """The column, with NaN for blanks. -9999 is a place like any other."""
+        place = self.known[name]
+        values = np.array([_number(row[place], self.decimal_comma) for row in self.rows])
+        self.require(~np.isinf(values), name, "is not a number. Correct it, or leave the cell empty")
+        return values
+
+    def numbers(self, name: str) -> Array:
+        """The column, with NaN for blanks and for the fill values -9999 and 1e30."""
+        values = self.coordinates(name)
+        return np.where((values == -9999) | (np.abs(values) > 0.999e30), np.nan, values)
+
+    def complete(self, name: str) -> Array:
+        """A column in which every row must have a value."""
+        values = self.coordinates(name) if name in ("x", "y") else self.numbers(name)
+        self.require(np.abs(values) < 0.999e30, name, "is missing. Fill it in, or remove the row")
+        return values
+
+    def require(self, holds: Mask, name: str, complaint: str) -> None:
+        """Refuses the first row where `holds` is false."""
+        if not holds.all():
+            row, others = int(holds.argmin()), int((~holds).sum()) - 1
+            cell = shorten(self.rows[row][self.known[name]])
+            more = f" The same goes for {others} more row(s)." if others else ""
+            raise InputError(f"{self.where(row)}: {name} = {cell!r} {complaint}.{more}")
+
+    def columns(self) -> dict[str, Array | list[str]]:
+        """Everything, for writing out again: known columns as numbers, and the others as text."""
+        names = {place: name for name, place in self.known.items()}
+        columns: dict[str, Array | list[str]] = {}
+        for place, title in enumerate(self.header):
+            cells = [row[place] for row in self.rows]
+            if place in names:
+                columns[names[place]] = self.coordinates(names[place])
+            elif title or any(cells):
+                columns[title if title and title not in columns else f"{title}_{place + 1}"] = cells
+        return columns
+
+
+def _number(cell: str, decimal_comma: bool) -> float:
+    """NaN for a blank, and infinity for text that is no number."""
+    try:
+        return math.inf if "_" in cell else float(cell.replace(",", ".") if decimal_comma else cell)
+    except ValueError:
+        if "\N{MINUS SIGN}" in cell:
+            return _number(cell.replace("\N{MINUS SIGN}", "-"), decimal_comma)
+        return math.nan if cell.lower() in _BLANKS else math.inf
+
+
+def _name_and_unit(title: str) -> tuple[str, str]:
+    match = _NAME_AND_UNIT.fullmatch(title.lower())
+    name, unit = (match[1], match[2] or "") if match else (title, "")
+    return re.sub(r"[\s-]+", "_", name.strip()), unit.replace(" ", "")
+
+
+def _split_header(line: str, separator: str) -> list[str]:
+    line = line.lstrip("#% ")  # NumPy and MATLAB write the header as a comment
+    if separator == " ":  # a unit belongs to the name before it
+        titles = re.findall(r'"[^"]*"|[^\s(\[]+(?:\s*[(\[][^()\[\]]*[)\]])?', line)
+        return [title.strip('"') for title in titles]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+
+
+def _find_header(
+    path: str | Path, text: str, units: Mapping[str, str], required: Sequence[str]
+) -> tuple[str, int, list[str]]:
+    """The separator, the line and the titles of the header.
+
+    A title above the table may mention our columns too, so the header is the line with the most
+    known names, and the last of those.
+    """
+    best: tuple[tuple[bool, int, int], str, list[str]] = ((False, 0, 0), "", [])
+    for number, line in enumerate(itertools.islice(io.StringIO(text), MAX_HEADER_LINE), 1):
+        for separator in _SEPARATORS:
+            titles = _split_header(line[:100_000].replace("\0", ""), separator)
+            found = {_name_and_unit(title)[0] for title in titles} & units.keys()
+            is_prose = separator == " " and (line.startswith("#") or "," in line) and 2 * len(found) < len(titles)
+            rank = (found >= set(required), len(found), number)
+            if found and not is_prose and rank > best[0]:
+                best = (rank, separator, titles)
+        if best[0][0] and number > best[0][2] and re.match(r'[\s"]*[-+.\d]', line):
+            break  # the data have begun
+    (complete, _, number), separator, titles = best
+    if not titles:
+        raise InputError(
+            f"{path}: no header in its first {MAX_HEADER_LINE} lines. Above the data, add a line "
+            f"that names the columns, among {', '.join(units)}."
+        )
+    if not complete:
+        missing = [name for name in required if name not in (_name_and_unit(t)[0] for t in titles)]
+        raise InputError(
+            f"{path}, line {number}: no column is named {missing[0]}; the columns are "
+            f"{shorten(', '.join(titles), 200)}. Rename one, or add it."
+        )
+    return separator, number, titles
+
+
+def _known_columns(where: str, header: list[str], units: Mapping[str, str]) -> dict[str, int]:
+    known: dict[str, int] = {}
+    for place, title in enumerate(header):
+        name, unit = _name_and_unit(title)
+        if name in known:
+            raise InputError(f"{where}: two columns are named {name}. Remove or rename one.")
+        if name not in units:
+            continue
+        if unit and units[name] and unit not in _SPELLINGS.get(units[name], {units[name]}):
+            raise InputError(f"{where}: {title!r} must be in {units[name]}. Convert the column.")
+        known[name] = place
+    return known
+
+
+def _rows(
+    path: str | Path, text: str, separator: str, header_line: int
+) -> Iterator[tuple[int, list[str]]]:
+    """The line and the cells of each row below the header, but for blank ones and comments."""
+    lines: Iterator[str] = itertools.islice(io.StringIO(text), header_line, None)
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    # "#N/A" is a spreadsheet's blank, and "#3," names a site.
+    lines = ("" if re.match(r"\s*#(?!N/A|\w*[,;\t|])", line) else line for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = header_line + 1
+    try:
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            if any(cells):
+                yield line, cells
+            line = header_line + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
+
+
+def _fit_row(where: str, cells: list[str], header: list[str], separator: str) -> list[str]:
+    """Empty columns at the end may come and go. Any other difference could shift the values."""
+    if separator != " " and not any(cells[len(header) :]) and not any(header[len(cells) :]):
+        return (cells + [""] * len(header))[: len(header)]
+    if len(cells) < len(header):
+        remedy = "Write NaN for a missing value, and start a line of notes with #"
+    elif separator == ",":
+        remedy = "If the numbers have decimal commas, separate the columns with semicolons"
+    else:
+        remedy = "Name every column, and quote text that holds the separator"
+    raise InputError(f"{where}: has {len(cells)} cells, but the header has {len(header)}. {remedy}.")
+
+
+def _has_decimal_commas(
+    path: str | Path, rows: list[list[str]], lines: list[int], places: list[int]
+) -> bool:
+    def cells_with(mark: str) -> Iterator[tuple[int, str]]:
+        for line, row in zip(lines, rows, strict=True):
+            yield from ((line, row[place]) for place in places if mark in row[place])
+
+    commas = [(line, cell) for line, cell in cells_with(",") if re.search(r"\d,\d", cell)]
+    if not commas:
+        return False
+    point = next(cells_with("."), None)
+    if point is None and not all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas):
+        return True
+    line, cell = commas[0]
+    clash = f", and line {point[0]} has {shorten(point[1])!r}" if point else ""
+    raise InputError(
+        f"{path}, line {line}: the comma in {shorten(cell)!r} may mark decimals or thousands{clash}. "
+        "Write all numbers with a decimal point and no thousands mark."
+    )

@@ -1,0 +1,8 @@
+"""Array types. A block is a 2-D array with one vector per row."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+type Array = NDArray[np.float64]
+type Indices = NDArray[np.integer]
+type Mask = NDArray[np.bool_]

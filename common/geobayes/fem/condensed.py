@@ -1,0 +1,116 @@
+"""A linear model whose parameters touch few unknowns, condensed onto those."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import ufl
+from scipy import linalg, sparse
+
+from geobayes.arrays import Array, Indices
+from geobayes.errors import SolveError
+from geobayes.fem.forms import LocalMatrix, Projection
+from geobayes.fem.residual_model import ResidualModel
+from geobayes.model import Linearization, Model
+from geobayes.parallel.layout import sum_over
+from geobayes.parallel.prolongation import selection
+
+
+@dataclass(frozen=True)
+class _Condensation:
+    """(stiffness + D(m)) k = load - d(m) for the kept unknowns k; D and d are the varying term's."""
+
+    stiffness: Array
+    load: Array
+    response: Array  # of the dofs that this rank's sensors read, to each kept unknown
+    data_at_rest: Array  # the data when k = 0
+
+
+class CondensedModel(Model):
+    """The same answers as `full`, from one sparse factorisation and then small dense solves.
+
+    The parameters enter only through `term`, a part of the residual that touches only `dofs`.
+    The problem is linear and symmetric, and has a solution at the parameters `reference`.
+    """
+
+    def __init__(self, full: ResidualModel, term: ufl.Form, dofs: Indices, reference: Array) -> None:
+        if not full.problem.is_linear or full.problem.kind == "general":
+            raise ValueError("Only a linear, symmetric problem can be condensed.")
+        self.full, self.layout, self.data_size = full, full.layout, full.data_size
+        self._reference = reference
+        prolongation, comm = full.problem.prolongation, self.layout.comm
+        touched = prolongation.columns[prolongation.matrix[dofs].indices]
+        self._kept = np.unique(np.concatenate(comm.allgather(touched)))
+        # From the kept unknowns to this rank's dofs.
+        self._spread = prolongation.matrix @ _matching(prolongation.columns, self._kept)
+        self._term = LocalMatrix(ufl.derivative(term, full.problem.state))
+        self._projection = Projection(self._term, self._spread)
+        self._places = self._projection.rows.astype(int) * len(self._kept) + self._projection.columns
+        self._read = np.unique(full.observation.indices)
+        self._sensors = full.observation[:, self._read]
+
+    def predict(self, parameters: Array) -> Array:
+        return self._condensation.data_at_rest + self._observe(self._solve(parameters)[1])
+
+    def linearize(self, parameters: Array) -> Linearization:
+        factor, kept = self._solve(parameters)
+        problem, comm, condensation = self.full.problem, self.layout.comm, self._condensation
+        problem.state.x.array[:] = problem.offset + self._spread @ kept  # right where it matters
+        force, force_transpose = self.full.forcing(self._spread)
+
+        def jvp(block: Array) -> Array:
+            return self._observe(linalg.cho_solve(factor, sum_over(comm, force(block)).T)).T
+
+        def vjp(block: Array) -> Array:
+            loads = sum_over(comm, block @ self._sensors @ condensation.response)
+            return force_transpose(linalg.cho_solve(factor, loads.T, check_finite=False).T)
+
+        return Linearization(condensation.data_at_rest + self._observe(kept), jvp, vjp)
+
+    def _observe(self, kept: Array) -> Array:
+        return sum_over(self.layout.comm, self._sensors @ (self._condensation.response @ kept))
+
+    def _solve(self, parameters: Array) -> tuple[tuple[Array, bool], Array]:
+        condensation = self._condensation
+        matrix, load = self._varying(parameters)
+        try:
+            factor = linalg.cho_factor(condensation.stiffness + matrix, overwrite_a=True)
+        except (linalg.LinAlgError, ValueError):
+            raise SolveError("The equations are singular, or their coefficients overflow.") from None
+        return factor, linalg.cho_solve(factor, condensation.load - load, check_finite=False)
+
+    def _varying(self, parameters: Array) -> tuple[Array, Array]:
+        self.full.assign(parameters)
+        values, size, comm = self._term.values(), len(self._kept), self.layout.comm
+        matrix = np.bincount(self._places, self._projection(values), size**2).reshape(size, size)
+        load = (self._term.with_values(values) @ self.full.problem.offset) @ self._spread
+        return sum_over(comm, matrix), sum_over(comm, load)
+
+    @cached_property
+    def _condensation(self) -> _Condensation:
+        """Pushes on each kept unknown in turn. Their response is the inverse Schur complement."""
+        problem, comm = self.full.problem, self.layout.comm
+        prolongation = problem.prolongation
+        matrix, load = self._varying(self._reference)
+        factor, unknowns = problem.solve_linear()
+        owned = prolongation.start + np.arange(prolongation.local_size)
+        unit_loads = _matching(self._kept, owned)
+        to_read = prolongation.matrix[self._read]
+        compliance, displacement = [], []
+        for first in range(0, len(self._kept), 64):
+            responses = factor.solve(unit_loads[first : first + 64].toarray())
+            compliance.append(sum_over(comm, responses @ unit_loads.T))
+            displacement.append(prolongation.fetch(responses) @ to_read.T)
+        schur = linalg.inv(np.vstack(compliance))
+        schur = (schur + schur.T) / 2
+        response = np.vstack(displacement).T @ schur
+
+        state = problem.state.x.array
+        kept = sum_over(comm, unit_loads @ unknowns)
+        at_rest = sum_over(comm, self._sensors @ (state[self._read] - response @ kept))
+        return _Condensation(schur - matrix, schur @ kept + load, response, at_rest)
+
+
+def _matching(left: Indices, right: Indices) -> sparse.csr_array:
+    """The matrix with a 1 wherever left[i] equals right[j]. `right` is sorted."""
+    return selection(np.where(np.isin(left, right), np.searchsorted(right, left), -1), len(right))

@@ -1,0 +1,171 @@
+"""Matérn priors: fields with covariance (delta - gamma div Theta grad)^-2."""
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from geobayes.arrays import Array, Indices
+from geobayes.errors import InputError
+from geobayes.fem.inverse_diagonal import inverse_diagonal
+from geobayes.fem.nodes import NodeMesh
+from geobayes.fem.solver import LinearSolver
+from geobayes.gaussian import Gaussian
+from geobayes.parallel.layout import Layout, Part, own_slice, slice_bounds
+from geobayes.parallel.prolongation import Prolongation
+from geobayes.parallel.streams import Stream
+
+# The Robin term sqrt(gamma delta) / 1.42 keeps the variance level near a straight edge.
+ROBIN_DIVISOR = 1.42
+
+
+def matern(
+    mesh: NodeMesh,
+    name: str,
+    *,
+    mean: ArrayLike,
+    sd: ArrayLike,
+    range: float | Sequence[float],
+    angle: float = 0.0,
+    comm: MPI.Intracomm = MPI.COMM_SELF,
+) -> Gaussian:
+    """A field with exactly this sd at every node, and a correlation of about 0.14 at `range`.
+
+    `mean` and `sd` are numbers, or have a value for each node. A range for each axis makes the
+    field anisotropic, and `angle` turns the first axis toward the second, in degrees.
+    """
+    ranges, axes = np.asarray(range, float), np.eye(mesh.points.shape[1])
+    if ranges.size not in (1, len(axes)) or not (ranges > 0).all() or not np.all(np.greater(sd, 0)):
+        raise InputError(f"{name}: sd and range must be above zero, with one range or {len(axes)}.")
+    if angle:
+        cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+        axes[:2, :2] = [[cos, -sin], [sin, cos]]
+    # In these coordinates the range is 1 in every direction: sqrt(8 nu gamma / delta) = 1.
+    unit = dataclasses.replace(mesh, points=(mesh.points - mesh.points[0]) @ axes / ranges)
+    delta = 8 * (2 - mesh.dimension / 2)
+    robin = np.sqrt(delta) / ROBIN_DIVISOR
+    if len(unit.boundary):
+        # On a domain thinner than the range, the full term would shorten the range along it.
+        # Half of delta gives a thin strip the Matérn field of a line, with the range asked for.
+        thinness = unit.measures(unit.cells).sum() / unit.measures(unit.boundary).sum()
+        robin = min(robin, delta * thinness / 2)
+    part = Part(name, mesh.size, mesh.node_points)
+    return _EllipticField(unit, part, mean, sd, np.eye(len(axes)), delta, robin, comm)
+
+
+def bilaplacian(
+    mesh: NodeMesh,
+    name: str,
+    *,
+    mean: ArrayLike,
+    gamma: float,
+    delta: float,
+    theta: ArrayLike | None = None,
+    robin: bool = False,
+    comm: MPI.Intracomm = MPI.COMM_SELF,
+) -> Gaussian:
+    """The same discrete law as hIPPYlib's BiLaplacianPrior: its sd is whatever follows."""
+    if not (gamma > 0 and delta > 0):
+        raise InputError(f"{name}: gamma and delta must be above zero.")
+    diffusion = gamma * (np.eye(mesh.points.shape[1]) if theta is None else np.asarray(theta))
+    edge = np.sqrt(gamma * delta) / ROBIN_DIVISOR if robin else 0.0
+    part = Part(name, mesh.size, mesh.node_points)
+    return _EllipticField(mesh, part, mean, None, diffusion, delta, edge, comm)
+
+
+class _EllipticField(Gaussian):
+    """C = D A^-1 M A^-1 D on linear elements, where M is the mass matrix and
+
+    A = (diffusion grad u, grad v) + delta (u, v) + robin <u, v> on the edge.
+
+    The diagonal D makes the sd the one asked for, if one is.
+    """
+
+    def __init__(
+        self,
+        mesh: NodeMesh,
+        part: Part,
+        mean: ArrayLike,
+        sd: ArrayLike | None,
+        diffusion: Array,
+        delta: float,
+        robin: float,
+        comm: MPI.Intracomm,
+    ) -> None:
+        self.layout = Layout([part], comm)
+        self.mean = self._nodal(mean)
+        self._mesh = mesh
+        self._own = own_slice(mesh.size, comm)
+        self._bounds = slice_bounds(mesh.size, comm.size)
+        mass = _assemble(mesh, mesh.cells, _cell_masses(mesh, mesh.cells))
+        operator = _assemble(mesh, mesh.cells, _cell_stiffnesses(mesh, diffusion)) + delta * mass
+        operator += robin * _assemble(mesh, mesh.boundary, _cell_masses(mesh, mesh.boundary))
+        self._mass, self._mass_solver = self._distribute(mass)
+        self._operator, self._operator_solver = self._distribute(operator)
+
+        # (A + i t M)^-1 = A^-1 - i t A^-1 M A^-1, to round-off when t is this small.
+        tiny = 1e-10 * delta
+        diagonal = inverse_diagonal(operator + 1j * tiny * mass, mesh.node_points)
+        natural_sd = self.layout.local(np.sqrt(-diagonal.imag / tiny))
+        self._sd = natural_sd if sd is None else self._nodal(sd)
+        self._scale = self._sd / natural_sd
+
+    def covariance(self, block: Array) -> Array:
+        solve = self._operator_solver.solve
+        return self._scale * solve(self._mass.apply(solve(self._scale * block)))
+
+    def precision(self, block: Array) -> Array:
+        apply = self._operator.apply
+        return apply(self._mass_solver.solve(apply(block / self._scale))) / self._scale
+
+    def variance(self) -> Array:
+        return self._sd**2
+
+    def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
+        cells, corners = own_slice(len(self._mesh.cells), self.layout.comm), self._mesh.dimension + 1
+        white = stream.normal(members, slice(cells.start * corners, cells.stop * corners))
+        return self._scale * self._operator_solver.solve(self._mass_root.transpose(white))
+
+    @cached_property
+    def _mass_root(self) -> Prolongation:
+        """R with R' R = M. It has a row for each corner of each of this rank's cells."""
+        mesh, comm = self._mesh, self.layout.comm
+        cells = mesh.cells[own_slice(len(mesh.cells), comm)]
+        roots = np.linalg.cholesky(_cell_masses(mesh, cells), upper=True)
+        rows = np.arange(cells.size).repeat(cells.shape[1])
+        columns = np.broadcast_to(mesh.node_of_vertex[cells][:, None, :], roots.shape)
+        root = sparse.csr_array((roots.ravel(), (rows, columns.ravel())), (cells.size, mesh.size))
+        return Prolongation(root, self._bounds, comm)
+
+    def _distribute(self, matrix: sparse.csr_array) -> tuple[Prolongation, LinearSolver]:
+        rows, comm = matrix[self._own].tocoo(), self.layout.comm
+        solver = LinearSolver(rows.row + self._own.start, rows.col, rows.shape[0], comm, "positive")
+        solver.factor(rows.data)
+        return Prolongation(rows, self._bounds, comm), solver
+
+    def _nodal(self, values: ArrayLike) -> Array:
+        given = np.asarray(values, float)
+        return self.layout.local(np.full(self.layout.size, given) if given.ndim == 0 else given)
+
+
+def _cell_masses(mesh: NodeMesh, simplices: Indices) -> Array:
+    corners = simplices.shape[1]
+    reference = (1 + np.eye(corners)) / (corners * (corners + 1))
+    return mesh.measures(simplices)[:, None, None] * reference
+
+
+def _cell_stiffnesses(mesh: NodeMesh, diffusion: Array) -> Array:
+    edges = mesh.points[mesh.cells[:, 1:]] - mesh.points[mesh.cells[:, :1]]
+    gradients = np.linalg.solve(edges @ edges.mT, edges)  # of each hat function but the first
+    gradients = np.concatenate([-gradients.sum(axis=1, keepdims=True), gradients], axis=1)
+    return mesh.measures(mesh.cells)[:, None, None] * (gradients @ diffusion @ gradients.mT)
+
+
+def _assemble(mesh: NodeMesh, simplices: Indices, blocks: Array) -> sparse.csr_array:
+    nodes = mesh.node_of_vertex[simplices]
+    rows, columns = np.broadcast_arrays(nodes[:, :, None], nodes[:, None, :])
+    return sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())), (mesh.size,) * 2)

@@ -1,0 +1,93 @@
+"""A Model made from a UFL residual."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+
+import ufl
+from scipy import sparse
+
+from geobayes.arrays import Array
+from geobayes.fem.forms import LocalMatrix
+from geobayes.fem.parameter import Parameter
+from geobayes.fem.steady import SteadyProblem
+from geobayes.model import Linearization, Model
+from geobayes.parallel.layout import Layout, sum_over
+
+
+class ResidualModel(Model):
+    """data = B u, where R(u; m) = 0. Its Jacobian is -B (dR/du)^-1 dR/dm.
+
+    `observation` is B, as `observe_points` makes it.
+    """
+
+    def __init__(
+        self, problem: SteadyProblem, parameters: Sequence[Parameter], observation: sparse.csr_array
+    ) -> None:
+        self.problem = problem
+        self.parameters = parameters
+        self.observation = observation
+        self.layout = Layout([parameter.part for parameter in parameters], problem.comm)
+        self.data_size = observation.shape[0]
+        self._derivatives = [
+            LocalMatrix(ufl.algorithms.expand_derivatives(ufl.derivative(problem.residual, p.function)))
+            for p in parameters
+        ]
+
+    def observing(self, observation: sparse.csr_array) -> ResidualModel:
+        """The same equations, read by other sensors."""
+        other = copy.copy(self)
+        other.observation, other.data_size = observation, observation.shape[0]
+        return other
+
+    def assign(self, parameters: Array) -> None:
+        values = self.layout.split(parameters)
+        for parameter in self.parameters:
+            parameter.assign(values[parameter.part.name])
+
+    def predict(self, parameters: Array) -> Array:
+        self.assign(parameters)
+        self.problem.solve()
+        return self._observe_state()
+
+    def linearize(self, parameters: Array) -> Linearization:
+        self.assign(parameters)
+        factor = self.problem.solve_and_factor()
+        prolongation = self.problem.prolongation
+        sensors = self.observation @ prolongation.matrix
+        force, force_transpose = self.forcing(prolongation.matrix)
+
+        def jvp(block: Array) -> Array:
+            changes = factor.solve(prolongation.accumulate(force(block)))
+            return sum_over(self.layout.comm, (sensors @ prolongation.fetch(changes).T).T)
+
+        def vjp(block: Array) -> Array:
+            adjoints = factor.solve(prolongation.accumulate(block @ sensors), transpose=True)
+            return force_transpose(prolongation.fetch(adjoints))
+
+        return Linearization(self._observe_state(), jvp, vjp)
+
+    def forcing(
+        self, prolongation: sparse.csr_array
+    ) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+        """The action of -P' dR/dm at the present state, over this rank's cells; and its transpose."""
+        pairs = [
+            (parameter, -(prolongation.T @ (derivative.assemble() @ parameter.spread.matrix)))
+            for parameter, derivative in zip(self.parameters, self._derivatives, strict=True)
+        ]
+
+        def force(block: Array) -> Array:
+            changes = self.layout.split(block)
+            terms = [matrix @ p.spread.fetch(changes[p.part.name]).T for p, matrix in pairs]
+            return sum(terms[1:], terms[0]).T
+
+        def transpose(block: Array) -> Array:
+            return self.layout.join(
+                {p.part.name: p.spread.accumulate(block @ matrix) for p, matrix in pairs}
+            )
+
+        return force, transpose
+
+    def _observe_state(self) -> Array:
+        return sum_over(self.layout.comm, self.observation @ self.problem.state.x.array)

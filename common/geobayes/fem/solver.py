@@ -1,0 +1,91 @@
+"""Sparse linear solves through PETSc, for blocks of right-hand sides."""
+
+import collections
+from typing import Literal
+
+import numpy as np
+from mpi4py import MPI
+from petsc4py import PETSc
+
+from geobayes.arrays import Array, Indices
+from geobayes.errors import SolveError
+
+type MatrixKind = Literal["positive", "symmetric", "general"]
+
+# Work done by this process, for benchmarks.
+counts: collections.Counter[str] = collections.Counter()
+
+_REASONS = {
+    number: name for name, number in vars(PETSc.KSP.ConvergedReason).items() if name.isupper()
+}
+
+
+class LinearSolver:
+    """A matrix with a fixed pattern, and its factorisation. The ordering is computed only once.
+
+    Each rank gives entries by global row and column, in any rows; repeated ones are summed.
+    `PETSC_OPTIONS` overrides the choice of method.
+    """
+
+    def __init__(
+        self, rows: Indices, columns: Indices, local_size: int, comm: MPI.Intracomm, kind: MatrixKind
+    ) -> None:
+        PETSc.garbage_cleanup(comm)  # frees, on all ranks together, solvers that were dropped
+        self._comm = comm
+        self._sizes = (local_size, comm.allreduce(local_size))
+        self._symmetric = kind != "general"
+        self._matrix = PETSc.Mat().create(comm)
+        self._matrix.setSizes((self._sizes, self._sizes))
+        self._matrix.setType("aij")
+        # PETSc sorts the index arrays in place, so it gets copies.
+        self._matrix.setPreallocationCOO(rows.astype(PETSc.IntType), columns.astype(PETSc.IntType))
+        if self._symmetric:
+            self._matrix.setOption(PETSc.Mat.Option.SYMMETRIC, True)
+            self._matrix.setOption(PETSc.Mat.Option.SYMMETRY_ETERNAL, True)
+        self._ksp = PETSc.KSP().create(comm)
+        self._ksp.setOperators(self._matrix)
+        self._ksp.setType("preonly")
+        factor = self._ksp.getPC()
+        factor.setType("cholesky" if self._symmetric else "lu")
+        self._mumps = None
+        if kind == "positive" and comm.size == 1:
+            factor.setFactorSolverType("petsc")  # its solves are three times as fast as MUMPS's
+            factor.setFactorOrdering("nd")
+        else:
+            factor.setFactorSolverType("mumps")
+        self._ksp.setFromOptions()
+        if factor.getFactorSolverType() == "mumps":
+            factor.setFactorSetUpSolverType()
+            self._mumps = factor.getFactorMatrix()
+            # Room for the pivots that a saddle-point matrix delays; the default 20 % runs out.
+            self._mumps.setMumpsIcntl(14, 100)
+
+    def factor(self, values: Array) -> None:
+        if self._comm.allreduce(not np.isfinite(values).all(), op=MPI.LOR):
+            raise SolveError("The coefficients of the equations overflow.")
+        self._matrix.setValuesCOO(values, PETSc.InsertMode.INSERT_VALUES)
+        self._ksp.setUp()
+        counts["factorisations"] += 1
+        if self._comm.allreduce(self._ksp.getPC().getFailedReason() != 0, op=MPI.LOR):
+            raise SolveError("The equations have no unique solution: their matrix is singular.")
+
+    def solve(self, block: Array, *, transpose: bool = False) -> Array:
+        """The solution for each row of `block`."""
+        solution = np.zeros(block.shape)
+        if len(block) == 0:
+            return solution
+        # A block of rows is, in memory, PETSc's matrix of columns.
+        shape = (self._sizes, (None, len(block)))
+        given = np.require(block, float, ["C", "W"])
+        right = PETSc.Mat().createDense(shape, array=given.T, comm=self._comm)
+        left = PETSc.Mat().createDense(shape, array=solution.T, comm=self._comm)
+        if transpose and not self._symmetric:
+            self._ksp.matSolveTranspose(right, left)
+        else:
+            self._ksp.matSolve(right, left)
+        right.destroy()
+        left.destroy()
+        counts["solves"] += len(block)
+        if (reason := self._ksp.getConvergedReason()) < 0:
+            raise SolveError(f"A linear solve failed with PETSc's {_REASONS[reason]}.")
+        return solution

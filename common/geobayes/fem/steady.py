@@ -1,0 +1,176 @@
+"""A steady equation R(u) = 0 under constraints, solved by Newton's method."""
+
+import weakref
+from collections.abc import Callable
+
+import dolfinx
+import numpy as np
+import ufl
+from mpi4py import MPI
+
+from geobayes.arrays import Array
+from geobayes.errors import SolveError
+from geobayes.fem.constraints import Constraints
+from geobayes.fem.dofs import component_of_dofs, components
+from geobayes.fem.forms import LocalMatrix, LocalVector, Projection
+from geobayes.fem.solver import LinearSolver, MatrixKind
+from geobayes.parallel.layout import sum_over
+
+MAX_STEPS = 100
+TOLERANCE = 1e-11  # on the error left in each component, relative to its largest value
+
+
+class Factor:
+    """A factorised Jacobian. Nothing changes it while this object lives."""
+
+    def __init__(self, solver: LinearSolver) -> None:
+        self.solve = solver.solve
+
+
+class SteadyProblem:
+    """Solves for `state`, with the residual's other coefficients as they stand.
+
+    `kind` describes the Jacobian. A residual that is the derivative of an energy is "symmetric".
+    """
+
+    def __init__(
+        self,
+        residual: ufl.Form,
+        state: dolfinx.fem.Function,
+        constraints: Constraints | None = None,
+        kind: MatrixKind = "general",
+    ) -> None:
+        space = state.function_space
+        self.residual, self.state, self.kind = residual, state, kind
+        self.comm = space.mesh.comm
+        self.prolongation, self.offset = (constraints or Constraints(space)).resolve()
+        jacobian = ufl.algorithms.expand_derivatives(ufl.derivative(residual, state))
+        self.is_linear = state not in jacobian.coefficients()
+        self._vector, self._matrix = LocalVector(residual), LocalMatrix(jacobian)
+        self._projection = Projection(self._matrix, self.prolongation.matrix)
+        numbers = component_of_dofs(space)
+        self._component_dofs = [np.flatnonzero(numbers == i) for i in range(len(components(space)))]
+        self._pool: list[tuple[LinearSolver, Callable[[], Factor | None]]] = []
+        self._last_solution: Array | None = None
+
+    def solve(self) -> None:
+        if self.is_linear:
+            self.solve_linear()
+            return
+        if self._last_solution is not None:
+            try:
+                self._newton(self._last_solution)
+                return
+            except SolveError:
+                pass  # whether there is a solution must not depend on what was solved before
+        self._newton(None)
+
+    def solve_and_factor(self) -> Factor:
+        """Solves, and returns the Jacobian at the solution."""
+        if self.is_linear:
+            return self.solve_linear()[0]
+        self.solve()
+        return self._factor()
+
+    def solve_linear(self) -> tuple[Factor, Array]:
+        """Solves a linear problem. Returns its matrix, and this rank's slice of the unknowns."""
+        self.state.x.array[:] = self.offset
+        factor, residual = self._factor(), self._reduced_residual()
+        unknowns = -factor.solve(residual[None])[0]
+        step = self.prolongation.apply(unknowns)
+        # A matrix that is singular but for round-off factors without complaint.
+        left = residual + self.prolongation.transpose(self._assembled @ step)
+        if not self._dot(left, left) <= 1e-8 * self._dot(residual, residual):
+            raise SolveError("The equations have no unique solution: their matrix is singular.")
+        self.state.x.array[:] += step
+        return factor, unknowns
+
+    def _newton(self, start: Array | None) -> None:
+        dofs = self.state.x.array
+        dofs[:] = self.offset if start is None else start
+        residual = self._reduced_residual()
+        factor, last_size = None, np.inf
+        for count in range(MAX_STEPS):
+            # Near the solution the last Jacobian serves again, at a fraction of the cost.
+            if factor is not None:
+                change = -factor.solve(residual[None])[0]
+                size = self._relative_size(change)
+                if size > min(0.2 * last_size, 0.02):
+                    factor = None
+            if factor is None:
+                factor = self._factor()
+                change = -factor.solve(residual[None])[0]
+                size = self._relative_size(change)
+                if size > 0.5 * last_size and self._is_round_off(residual):
+                    break
+            if size < TOLERANCE:
+                dofs += self.prolongation.apply(change)
+                break
+            # The first step from rest is whole: it satisfies the linear equations, such as div u = 0.
+            search = size > 1e-6 and (count > 0 or start is not None or self.kind == "general")
+            residual, last_size = self._advance(change, residual, search), size
+        else:
+            raise SolveError(f"Newton's method did not converge in {MAX_STEPS} steps.")
+        self._last_solution = dofs.copy()
+
+    def _advance(self, change: Array, residual: Array, search: bool) -> Array:
+        """Moves the state along `change`, and returns the new residual."""
+        dofs = self.state.x.array
+        origin, direction = dofs.copy(), self.prolongation.apply(change)
+        slope, norm = self._dot(residual, change), self._dot(residual, residual)
+        length = 1.0
+        for _ in range(30):
+            dofs[:] = origin + length * direction
+            trial = self._reduced_residual()
+            trial_slope = self._dot(trial, change)
+            if not np.isfinite(trial_slope):
+                length /= 4
+            elif not search:
+                return trial
+            elif self.kind != "general" and slope < 0:
+                # The residual is an energy's gradient: stop near the least energy on the line.
+                if trial_slope <= -0.25 * slope:
+                    return trial
+                length *= max(slope / (slope - trial_slope), 0.1)
+            elif self._dot(trial, trial) < norm:
+                return trial
+            else:
+                length /= 2
+        raise SolveError("Newton's method found no step that improves the solution.")
+
+    def _factor(self) -> Factor:
+        """Factors the Jacobian at the state, with a solver that no living Factor holds."""
+        idle = np.array([holder() is None for _, holder in self._pool], bool)
+        self.comm.Allreduce(MPI.IN_PLACE, idle, op=MPI.LAND)
+        solver = self._pool.pop(int(idle.argmax()))[0] if idle.any() else self._new_solver()
+        factor = Factor(solver)
+        self._pool.append((solver, weakref.ref(factor)))
+        values = self._matrix.values()
+        self._assembled = self._matrix.with_values(values)
+        solver.factor(self._projection(values))
+        return factor
+
+    def _new_solver(self) -> LinearSolver:
+        unknowns = self.prolongation.columns
+        rows, columns = unknowns[self._projection.rows], unknowns[self._projection.columns]
+        return LinearSolver(rows, columns, self.prolongation.local_size, self.comm, self.kind)
+
+    def _reduced_residual(self) -> Array:
+        return self.prolongation.transpose(self._vector.assemble())
+
+    def _dot(self, left: Array, right: Array) -> float:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(sum_over(self.comm, left @ right))
+
+    def _relative_size(self, change: Array) -> float:
+        """The largest change of any component, relative to that component's largest value."""
+        step = self.prolongation.apply(change)
+        both = np.abs([step, self.state.x.array + step])
+        peaks = np.array([both[:, dofs].max(axis=1, initial=0.0) for dofs in self._component_dofs])
+        self.comm.Allreduce(MPI.IN_PLACE, peaks, op=MPI.MAX)
+        return float((peaks[:, 0] / np.maximum(peaks[:, 1], 1e-300)).max())
+
+    def _is_round_off(self, residual: Array) -> bool:
+        """Whether the residual is as small as the cancellation in its terms allows."""
+        terms = self.prolongation.transpose(abs(self._assembled) @ np.abs(self.state.x.array))
+        return self._dot(residual, residual) <= 1e-28 * self._dot(terms, terms)

@@ -1,0 +1,207 @@
+"""Gaussian laws: priors, noise and Laplace posteriors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import ArrayLike
+from scipy import linalg
+
+from geobayes.arrays import Array
+from geobayes.errors import InputError
+from geobayes.parallel.layout import Layout, Part, own_slice
+from geobayes.parallel.streams import Stream
+
+
+class Gaussian(ABC):
+    """Every method speaks of one and the same covariance C, and of this rank's share of vectors."""
+
+    layout: Layout
+    mean: Array
+
+    @abstractmethod
+    def covariance(self, block: Array) -> Array:
+        """C times each row."""
+
+    @abstractmethod
+    def precision(self, block: Array) -> Array:
+        """The inverse of C times each row."""
+
+    @abstractmethod
+    def variance(self) -> Array:
+        """The diagonal of C."""
+
+    @abstractmethod
+    def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
+        """A draw from N(0, C) for each member."""
+
+    def draw(self, stream: Stream, members: Sequence[int]) -> Array:
+        return self.mean + self.deviations(stream, members)
+
+    def sd(self) -> Array:
+        return np.sqrt(self.variance())
+
+    def scaled(self, factor: float) -> Gaussian:
+        """The same mean, with covariance factor * C."""
+        return self if factor == 1 else _Scaled(self, factor)
+
+
+class Diagonal(Gaussian):
+    """Independent values: white noise, or single parameters. `mean` and `sd` are whole vectors."""
+
+    def __init__(
+        self,
+        mean: ArrayLike,
+        sd: ArrayLike,
+        *,
+        name: str = "data",
+        comm: MPI.Intracomm = MPI.COMM_SELF,
+    ) -> None:
+        means, sds = np.broadcast_arrays(np.atleast_1d(mean).astype(float), np.asarray(sd, float))
+        if not (np.isfinite(means).all() and np.isfinite(sds).all() and (sds > 0).all()):
+            raise InputError(f"{name}: every mean must be finite, and every sd above zero.")
+        self.layout = Layout([Part(name, len(means))], comm)
+        self.mean = self.layout.local(means)
+        self._sd = self.layout.local(sds)
+
+    def covariance(self, block: Array) -> Array:
+        return block * self._sd**2
+
+    def precision(self, block: Array) -> Array:
+        return block / self._sd**2
+
+    def variance(self) -> Array:
+        return self._sd**2
+
+    def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
+        return self._sd * stream.normal(members, own_slice(self.layout.size, self.layout.comm))
+
+
+class Dense(Gaussian):
+    """A full covariance matrix, for few values. Every rank keeps all of it."""
+
+    def __init__(
+        self,
+        mean: ArrayLike,
+        covariance: ArrayLike,
+        *,
+        name: str = "data",
+        comm: MPI.Intracomm = MPI.COMM_SELF,
+    ) -> None:
+        self._matrix = np.array(covariance, dtype=float)
+        try:
+            self._root = linalg.cholesky(self._matrix, lower=True)
+        except (linalg.LinAlgError, ValueError):
+            raise InputError(f"{name}: the covariance must be positive definite.") from None
+        sd = np.sqrt(np.diag(self._matrix))
+        if (np.abs(self._matrix - self._matrix.T) > 1e-8 * np.outer(sd, sd)).any():
+            raise InputError(f"{name}: the covariance must be symmetric.")
+        self.layout = Layout([Part(name, len(sd))], comm)
+        self.mean = self.layout.local(np.broadcast_to(np.asarray(mean, float), len(sd)))
+
+    def covariance(self, block: Array) -> Array:
+        return self.layout.inner(block, self.layout.local(self._matrix))[
+            ..., own_slice(self.layout.size, self.layout.comm)
+        ]
+
+    def precision(self, block: Array) -> Array:
+        whole = self.layout.gather(block)
+        return self.layout.local(linalg.cho_solve((self._root, True), whole.T).T)
+
+    def variance(self) -> Array:
+        return self.layout.local(np.diag(self._matrix))
+
+    def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
+        white = stream.normal(members, slice(0, self.layout.size))
+        return white @ self.layout.local(self._root.T)
+
+
+class Independent(Gaussian):
+    """Independent Gaussians side by side, such as the priors of several parameters."""
+
+    def __init__(self, *factors: Gaussian) -> None:
+        comm = factors[0].layout.comm
+        if any(factor.layout.comm.size != comm.size for factor in factors):
+            raise ValueError("Build all factors on one communicator: pass comm=groups.comm.")
+        self._factors = factors
+        self.layout = Layout([part for factor in factors for part in factor.layout.parts], comm)
+        self.mean = np.concatenate([factor.mean for factor in factors])
+
+    def _pieces(self, block: Array) -> list[tuple[Gaussian, Array]]:
+        cuts = np.cumsum([factor.layout.local_size for factor in self._factors[:-1]], dtype=int)
+        return list(zip(self._factors, np.split(block, cuts, axis=-1), strict=True))
+
+    def covariance(self, block: Array) -> Array:
+        return np.hstack([factor.covariance(piece) for factor, piece in self._pieces(block)])
+
+    def precision(self, block: Array) -> Array:
+        return np.hstack([factor.precision(piece) for factor, piece in self._pieces(block)])
+
+    def variance(self) -> Array:
+        return np.hstack([factor.variance() for factor in self._factors])
+
+    def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
+        return np.hstack(
+            [f.deviations(stream.child(f.layout.parts[0].name), members) for f in self._factors]
+        )
+
+
+class LowRankUpdate(Gaussian):
+    """`base`, with its variance along each of a few directions multiplied by a ratio.
+
+    With B the base covariance, C = B + V' diag(ratios - 1) V. The rows of V, `directions`, are
+    orthonormal in the inverse of B, and `duals` holds that inverse times each of them. Data shrink
+    a prior in this way, and model error widens the noise.
+    """
+
+    def __init__(
+        self, base: Gaussian, mean: Array, directions: Array, duals: Array, ratios: Array
+    ) -> None:
+        self.layout = base.layout
+        self.mean = mean
+        self._base = base
+        self._directions = directions
+        self._duals = duals
+        self._ratios = ratios
+
+    def covariance(self, block: Array) -> Array:
+        along = self.layout.inner(block, self._directions)
+        return self._base.covariance(block) + (along * (self._ratios - 1)) @ self._directions
+
+    def precision(self, block: Array) -> Array:
+        along = self.layout.inner(block, self._duals)
+        return self._base.precision(block) + (along * (1 / self._ratios - 1)) @ self._duals
+
+    def variance(self) -> Array:
+        base = self._base.variance()
+        # No value can shrink by more than the smallest ratio, though round-off may say so.
+        floor = base * self._ratios.min(initial=1.0)
+        return np.maximum(base + (self._ratios - 1) @ self._directions**2, floor)
+
+    def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
+        draws = self._base.deviations(stream, members)
+        along = self.layout.inner(draws, self._duals)
+        return draws + (along * (np.sqrt(self._ratios) - 1)) @ self._directions
+
+
+class _Scaled(Gaussian):
+    def __init__(self, base: Gaussian, factor: float) -> None:
+        self.layout = base.layout
+        self.mean = base.mean
+        self._base = base
+        self._factor = factor
+
+    def covariance(self, block: Array) -> Array:
+        return self._base.covariance(block) * self._factor
+
+    def precision(self, block: Array) -> Array:
+        return self._base.precision(block) / self._factor
+
+    def variance(self) -> Array:
+        return self._base.variance() * self._factor
+
+    def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
+        return self._base.deviations(stream, members) * np.sqrt(self._factor)

@@ -1,0 +1,48 @@
+"""The Gauss-Newton Hessian for few data: one adjoint solve a datum gives it exactly."""
+
+import numpy as np
+from scipy import linalg
+
+from geobayes.arrays import Array
+from geobayes.errors import SolveError
+from geobayes.inference.hessian import BLOCK, Hessian, Spectrum
+from geobayes.model import Linearization
+from geobayes.parallel.groups import Groups
+from geobayes.parallel.streams import Stream
+from geobayes.posterior import Posterior
+
+
+class DataSpaceHessian(Hessian):
+    """H^-1 = C - C J' (N + J C J')^-1 J C, where the inverse has the size of the data."""
+
+    def __init__(self, posterior: Posterior, linearization: Linearization, groups: Groups) -> None:
+        super().__init__(posterior, linearization, groups)
+        identity = np.eye(posterior.model.data_size)
+
+        def rows_of_both(data: range) -> Array:
+            rows = linearization.vjp(identity[data])
+            return np.hstack([rows, self.prior.covariance(rows)])
+
+        both = groups.deal(len(identity), rows_of_both, batch=4 * BLOCK)
+        self._jacobian, self._smoothed = np.hsplit(both, 2)  # J and J C
+        self._signal = self.layout.inner(self._jacobian, self._smoothed)  # J C J'
+        self._noise = self.noise.covariance(identity)
+        try:
+            self._factor = linalg.cho_factor(self._noise + self._signal)
+        except (linalg.LinAlgError, ValueError):
+            raise SolveError(
+                "The data's sigma is below the round-off of the model. Check its units, or raise it."
+            ) from None
+
+    def solve(self, vector: Array, accuracy: float) -> Array:
+        weights = linalg.cho_solve(self._factor, self.layout.inner(self._smoothed, vector))
+        return self.prior.covariance(vector[None])[0] - weights @ self._smoothed
+
+    def spectrum(self, stream: Stream) -> Spectrum:
+        # If J C J' z = eigenvalue N z, then C J' z is an eigenvector with the same eigenvalue.
+        values, vectors = linalg.eigh(self._signal, self._noise)
+        values, vectors = values[::-1][: self.layout.size], vectors.T[::-1][: self.layout.size]
+        above_round_off = values > 1e-15 * max(values[0], 1.0)
+        values = values[above_round_off]
+        weights = vectors[above_round_off] / np.sqrt(values)[:, None]
+        return Spectrum(values, weights @ self._smoothed, weights @ self._jacobian)

@@ -1,0 +1,44 @@
+"""What the MAP search and the Laplace approximation need of the Gauss-Newton Hessian.
+
+H = J' N^-1 J + C^-1, with J the Jacobian, N the noise covariance and C the prior covariance.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from geobayes.arrays import Array
+from geobayes.model import Linearization
+from geobayes.parallel.groups import Groups
+from geobayes.parallel.streams import Stream
+from geobayes.posterior import Posterior
+
+# Right-hand sides in one call of jvp or vjp: enough for fast block solves, in bounded memory.
+BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Solutions of J' N^-1 J v = eigenvalue C^-1 v, largest first.
+
+    An eigenvalue above 1 marks a direction in which the data say more than the prior.
+    """
+
+    eigenvalues: Array
+    directions: Array  # the rows v, orthonormal in C^-1
+    duals: Array  # C^-1 v
+
+
+class Hessian(ABC):
+    def __init__(self, posterior: Posterior, linearization: Linearization, groups: Groups) -> None:
+        self.layout = posterior.prior.layout
+        self.prior = posterior.tempered_prior
+        self.noise = posterior.tempered_noise
+        self.linearization = linearization
+        self.groups = groups
+
+    @abstractmethod
+    def solve(self, vector: Array, accuracy: float) -> Array:
+        """H^-1 vector, with a relative error of about `accuracy` or less."""
+
+    @abstractmethod
+    def spectrum(self, stream: Stream) -> Spectrum: ...

@@ -1,0 +1,89 @@
+"""The Laplace approximation: a Gaussian at the MAP, with the Gauss-Newton Hessian as precision."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from geobayes.arrays import Array
+from geobayes.gaussian import Gaussian, LowRankUpdate
+from geobayes.inference.data_space import DataSpaceHessian
+from geobayes.inference.hessian import Hessian
+from geobayes.inference.map_estimate import find_map
+from geobayes.inference.matrix_free import MatrixFreeHessian
+from geobayes.parallel.groups import Groups
+from geobayes.parallel.streams import Stream
+from geobayes.posterior import Posterior
+
+type Solver = Literal["data-space", "newton-cg"]
+
+_HESSIANS: dict[Solver, type[Hessian]] = {
+    "data-space": DataSpaceHessian,
+    "newton-cg": MatrixFreeHessian,
+}
+MAX_ITERATIONS = 200
+
+
+@dataclass(frozen=True)
+class Laplace:
+    gaussian: Gaussian  # its mean is the MAP
+    eigenvalues: Array  # of the misfit's Hessian relative to the prior, largest first
+    predicted: Array  # the model's value at the MAP
+    converged: bool
+    costs: list[float]  # at the start, and after each step
+    solver: Solver
+
+    @property
+    def cost(self) -> float:
+        return self.costs[-1]
+
+    @property
+    def iterations(self) -> int:
+        return len(self.costs) - 1
+
+    @property
+    def resolved(self) -> float:
+        """How many independent features the data determine."""
+        return float((self.eigenvalues / (1 + self.eigenvalues)).sum())
+
+
+def choose_solver(data_size: int, parameter_size: int) -> Solver:
+    """Data space, while a solve for each datum is cheap and the Jacobian fits in memory."""
+    few = data_size <= 500 and data_size * parameter_size <= 2e7
+    return "data-space" if few else "newton-cg"
+
+
+def laplace(
+    posterior: Posterior,
+    groups: Groups | None = None,
+    *,
+    solver: Solver | None = None,
+    start: Array | None = None,
+    tolerance: float = 1e-6,
+    max_iterations: int = MAX_ITERATIONS,
+    stream: Stream | None = None,
+) -> Laplace:
+    """Finds the MAP, to within `tolerance` posterior sds, and the Gaussian around it.
+
+    `stream` keys the probes of the randomised eigensolver. Check `converged` on the result.
+    """
+    prior = posterior.tempered_prior
+    groups = groups or Groups.single(prior.layout.comm)
+    solver = solver or choose_solver(posterior.model.data_size, prior.layout.size)
+    estimate = find_map(
+        posterior,
+        _HESSIANS[solver],
+        groups,
+        start=prior.mean if start is None else start,
+        tolerance=tolerance,
+        max_iterations=max_iterations,
+    )
+    spectrum = estimate.hessian.spectrum((stream or Stream(0)).child("hessian probes"))
+    shrinkage = 1 / (1 + spectrum.eigenvalues)
+    point = estimate.point
+    return Laplace(
+        LowRankUpdate(prior, point.parameters, spectrum.directions, spectrum.duals, shrinkage),
+        spectrum.eigenvalues,
+        groups.agree(point.linearization.value),
+        estimate.converged,
+        estimate.costs,
+        solver,
+    )

@@ -1,0 +1,87 @@
+"""The Gauss-Newton Hessian for many data, known only by its action on vectors."""
+
+import itertools
+
+import numpy as np
+from scipy import linalg
+
+from geobayes.arrays import Array
+from geobayes.inference.hessian import BLOCK, Hessian, Spectrum
+from geobayes.parallel.streams import Stream
+
+MAX_CG_STEPS = 500
+PROBES = 32
+# The spectrum is complete when what it leaves out has a Frobenius norm below this. Leaving out an
+# eigenvalue overstates the variance, by at most that fraction.
+NEGLIGIBLE_EIGENVALUE = 1e-4
+
+
+class MatrixFreeHessian(Hessian):
+    """Newton-CG steps and a randomised low-rank spectrum. No data-by-parameter matrix is formed."""
+
+    def _misfit_action(self, block: Array) -> Array:
+        """J' N^-1 J times each row."""
+        return self.linearization.vjp(self.noise.precision(self.linearization.jvp(block)))
+
+    def solve(self, vector: Array, accuracy: float) -> Array:
+        """Conjugate gradients, preconditioned by the prior, so the count ignores the mesh size."""
+        dot = self.layout.dot
+        solution, search, search_dual = np.zeros((3, len(vector)))
+        residual, previous_norm = vector, np.inf
+        residuals, smoothed_residuals = np.empty((2, MAX_CG_STEPS, len(vector)))
+        for step in range(min(MAX_CG_STEPS, self.layout.size)):
+            # Round-off would bring back directions already searched, and multiply the count.
+            overlap = self.layout.inner(smoothed_residuals[:step], residual)
+            residual = residual - overlap @ residuals[:step]
+            smoothed = self.prior.covariance(residual[None])[0]
+            norm = dot(residual, smoothed)
+            # As H >= C^-1, `norm` bounds the error in the norm of H.
+            if norm <= accuracy**2 * dot(solution, vector) or norm <= 0:
+                break
+            residuals[step], smoothed_residuals[step] = np.array([residual, smoothed]) / norm**0.5
+            search = smoothed + norm / previous_norm * search
+            search_dual = residual + norm / previous_norm * search_dual  # C^-1 search
+            curved = self._misfit_action(search[None])[0] + search_dual
+            length = norm / dot(search, curved)
+            solution = solution + length * search
+            residual, previous_norm = residual - length * curved, norm
+        return solution
+
+    def spectrum(self, stream: Stream) -> Spectrum:
+        """Grows a basis from the images of prior draws, until new ones add nothing to it."""
+        basis, duals = np.empty((2, 0, self.layout.local_size))
+        most = min(self.layout.size, self.noise.layout.size)
+        for first in itertools.count(0, PROBES):
+            probes = self.prior.deviations(stream, range(first, first + PROBES))
+            probes -= self.layout.inner(probes, duals) @ basis
+            images = self._shared_action(probes)
+            new, new_duals = self._new_directions(images, basis, duals, most - len(basis))
+            basis, duals = np.vstack([basis, new]), np.vstack([duals, new_duals])
+            if len(new) == 0 or len(basis) == most:
+                break
+        if len(basis) == 0:
+            return Spectrum(np.empty(0), basis, duals)
+        values, vectors = linalg.eigh(self.layout.inner(basis, self._shared_action(basis)))
+        values, vectors = values[::-1], vectors.T[::-1]
+        vectors = vectors[values > 0]
+        return Spectrum(values[values > 0], vectors @ basis, vectors @ duals)
+
+    def _shared_action(self, block: Array) -> Array:
+        return self.groups.deal(len(block), lambda i: self._misfit_action(block[i]), batch=BLOCK)
+
+    def _new_directions(
+        self, images: Array, basis: Array, duals: Array, room: int
+    ) -> tuple[Array, Array]:
+        """What C times `images` adds to the basis, orthonormal in C^-1, and its duals."""
+        # The second pass repairs the round-off of the first.
+        for smallest in (PROBES * NEGLIGIBLE_EIGENVALUE**2, 0.25):
+            images = images - self.layout.inner(images, basis) @ duals
+            smoothed = self.prior.covariance(images)
+            values, vectors = linalg.eigh(self.layout.inner(images, smoothed))
+            count = np.sum(values > max(smallest, 1e-10 * values[-1]))
+            count = self.groups.agree(min(count, room))
+            if count == 0:
+                return images[:0], images[:0]
+            weights = (vectors[:, -count:] / np.sqrt(values[-count:])).T
+            smoothed, images = weights @ smoothed, weights @ images
+        return self.groups.agree((smoothed, images))

@@ -1,0 +1,1 @@
+"""Rank groups, distributed vectors, keyed random streams and shared failure."""

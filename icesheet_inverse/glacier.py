@@ -1,0 +1,185 @@
+"""Stokes flow through a section, as Models of the core."""
+
+from dataclasses import dataclass
+
+import basix.ufl
+import dolfinx
+import numpy as np
+import ufl
+from mpi4py import MPI
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from geobayes import Gaussian, InputError, Linearization, Model
+from geobayes.arrays import Array, Indices, Mask
+from geobayes.fem import CondensedModel, Parameter, ResidualModel, SteadyProblem, observe_points
+from geobayes.fem.parameter import input_vertex_of_dofs
+from icesheet_inverse import physics
+from icesheet_inverse.boundaries import BASE, DOWNSTREAM, UPSTREAM, VelocityConditions, facet_tags
+from icesheet_inverse.ends import outside_load
+from icesheet_inverse.section import Section
+from icesheet_inverse.survey import Sensors
+
+# The names that parameters can have. The last two are departures from the glacier's own values.
+BETA, LOG_RATE_CHANGE, GLEN_N_CHANGE = "beta", "log_rate_change", "glen_n_change"
+# On a longer bed, a dense solve costs more than the sparse one that it replaces.
+MAX_CONDENSED_COLUMNS = 1000
+
+
+@dataclass(frozen=True)
+class Equations:
+    state: dolfinx.fem.Function  # velocity and pressure
+    residual: ufl.Form
+    drag: ufl.Form  # the residual's only term with beta
+    fields: dict[str, dolfinx.fem.Function]  # by parameter name
+
+
+class Glacier:
+    """Taylor-Hood elements on a section. `rate_factor` is a number, or one for each body node."""
+
+    def __init__(
+        self,
+        section: Section,
+        *,
+        glen_n: float,
+        rate_factor: ArrayLike,
+        frozen: bool = False,
+        comm: MPI.Intracomm = MPI.COMM_SELF,
+    ) -> None:
+        if not (glen_n > 0 and np.all(np.greater(rate_factor, 0))):
+            raise InputError("glen_n and rate_factor must be above zero.")
+        self.section, self.glen_n, self.frozen = section, glen_n, frozen
+        self._log_rate_factor = np.broadcast_to(np.log(rate_factor), section.body.size)
+        self.mesh = section.body.to_dolfinx(comm)
+        velocity = basix.ufl.element("Lagrange", "triangle", 2, shape=(2,))
+        linear = basix.ufl.element("Lagrange", "triangle", 1)
+        self.space = dolfinx.fem.functionspace(self.mesh, basix.ufl.mixed_element([velocity, linear]))
+        self._field_space = dolfinx.fem.functionspace(self.mesh, linear)
+        self.conditions = VelocityConditions(section, self.space, glen_n, frozen)
+        self.ds = ufl.Measure("ds", self.mesh, subdomain_data=facet_tags(section, self.mesh))
+        column, level = section.column_and_level.T
+        self._bed_node_of_vertex = np.where(level == 0, section.bed.node_of_vertex[column], -1)
+
+    def equations(self, drag_factor: ArrayLike = 1.0, *, vary_n: bool = False) -> Equations:
+        """The weak form. The drag coefficient is `drag_factor` exp(beta), and zero afloat."""
+        section, mesh = self.section, self.mesh
+        state = dolfinx.fem.Function(self.space)
+        (u, p), (v, q) = ufl.split(state), ufl.TestFunctions(self.space)
+        normal, z = ufl.FacetNormal(mesh), ufl.SpatialCoordinate(mesh)[1]
+
+        body_nodes = section.body.node_of_vertex
+        beta, n_change = (dolfinx.fem.Function(self._field_space) for _ in range(2))
+        log_rate_factor = self._field(self._log_rate_factor, body_nodes)
+        fields = {BETA: beta, LOG_RATE_CHANGE: log_rate_factor, GLEN_N_CHANGE: n_change}
+        # A constant, not a number, so that one compiled form serves every exponent.
+        n = 1 if self.glen_n == 1 else dolfinx.fem.Constant(mesh, float(self.glen_n))
+        if vary_n:
+            log_rate_factor = physics.pivoted_log_rate_factor(log_rate_factor, n_change)
+            n = n + n_change
+        eta = physics.viscosity(u, log_rate_factor, n)
+        body = physics.internal_stress(u, p, v, eta) + physics.incompressibility(u, q)
+        residual = (body + physics.weight(v)) * ufl.dx(degree=4)
+
+        grounded = ~section.afloat[: section.bed.size]
+        contact = self._field(np.multiply(drag_factor, grounded), self._bed_node_of_vertex)
+        drag = physics.basal_drag(u, v, contact * ufl.exp(beta), normal) * self.ds(BASE, degree=7)
+
+        for end, tag, side in zip(section.ends, (UPSTREAM, DOWNSTREAM), (0, -1), strict=True):
+            load = dolfinx.fem.Constant(mesh, np.array(outside_load(end, section.surface[side])))
+            # Many points, because the water line falls inside a facet.
+            residual += physics.hydrostatic_load(v, *load, z, normal) * self.ds(tag, degree=21)
+        return Equations(state, residual + drag, drag, fields)
+
+    def model(self, sensors: Sensors, prior: Gaussian) -> Model:
+        """From the parameters that `prior` covers, to the sensors' readings.
+
+        With a linear rheology and beta alone, the model is condensed onto the bed.
+        """
+        full, equations = self._full_model(prior, self._observation(sensors))
+        only_beta = [part.name for part in prior.layout.parts] == [BETA]
+        if only_beta and self.glen_n == 1 and len(self.section.x) <= MAX_CONDENSED_COLUMNS:
+            condensed = CondensedModel(full, equations.drag, self.conditions.base_dofs, prior.mean)
+            return _SurfaceReadings(condensed, sensors.is_speed)
+        return _SurfaceReadings(full, sensors.is_speed)
+
+    def velocity_model(self, points: Array, prior: Gaussian) -> ResidualModel:
+        """From the parameters that `prior` covers, to u_x at each point and then u_z at each."""
+        return self._full_model(prior, self.velocity_observation(points))[0]
+
+    def velocity(self, points: Array, drag_coefficient: ArrayLike = 0.0) -> Array:
+        """Solves once, and returns u_x and u_z at each point (x, z).
+
+        `drag_coefficient`, in Pa a/m, is a number or one for each bed node. It may be zero.
+        """
+        equations = self.equations(drag_coefficient)
+        self._problem(equations).solve()
+        own = self.velocity_observation(points) @ equations.state.x.array
+        return self.mesh.comm.allreduce(own).reshape(2, -1).T
+
+    def velocity_observation(self, points: Array) -> sparse.csr_array:
+        return observe_points(self.space, np.tile(points, (2, 1)), np.repeat([0, 1], len(points)))
+
+    def _observation(self, sensors: Sensors) -> sparse.csr_array:
+        names = [f"The sensor at x = {x:g}" for x in sensors.x]
+        return observe_points(self.space, self.section.on_surface(sensors.x), sensors.axis, names)
+
+    def _problem(self, equations: Equations) -> SteadyProblem:
+        constraints = self.conditions.constraints
+        return SteadyProblem(equations.residual, equations.state, constraints, "symmetric")
+
+    def _full_model(
+        self, prior: Gaussian, observation: sparse.csr_array
+    ) -> tuple[ResidualModel, Equations]:
+        names = {part.name for part in prior.layout.parts}
+        if not ({BETA} <= names <= {BETA, LOG_RATE_CHANGE, GLEN_N_CHANGE}) or self.frozen:
+            raise InputError(
+                f"A glacier's model needs a sliding bed and a prior named {BETA!r}, and can also "
+                f"take {LOG_RATE_CHANGE!r} and {GLEN_N_CHANGE!r}; this prior is on {prior.layout}."
+            )
+        equations = self.equations(vary_n=GLEN_N_CHANGE in names)
+        parameters = []
+        for part in prior.layout.parts:
+            function, body_nodes = equations.fields[part.name], self.section.body.node_of_vertex
+            nodes = self._bed_node_of_vertex if part.name == BETA else body_nodes
+            if part.size == 1:
+                parameters.append(Parameter.single(part.name, function))
+            else:
+                parameters.append(Parameter.nodal(part.name, function, nodes))
+        model = ResidualModel(self._problem(equations), parameters, observation)
+        if not model.layout.matches(prior.layout):
+            raise InputError(
+                f"The glacier takes {model.layout}, but the prior is on {prior.layout}. Put beta "
+                "on section.bed and the others on section.body, with the glacier's communicator."
+            )
+        return model, equations
+
+    def _field(self, values: Array, node_of_vertex: Indices) -> dolfinx.fem.Function:
+        function = dolfinx.fem.Function(self._field_space)
+        nodes = node_of_vertex[input_vertex_of_dofs(self._field_space)]
+        function.x.array[:] = np.where(nodes >= 0, values[nodes], 0.0)
+        return function
+
+
+class _SurfaceReadings(Model):
+    """A model of velocity components, of which some are read as speeds, without their sign."""
+
+    def __init__(self, components: Model, is_speed: Mask) -> None:
+        self.layout, self.data_size = components.layout, components.data_size
+        self._components = components
+        self._is_speed = is_speed
+
+    def predict(self, parameters: Array) -> Array:
+        values = self._components.predict(parameters)
+        return self._signs(values) * values
+
+    def linearize(self, parameters: Array) -> Linearization:
+        inner = self._components.linearize(parameters)
+        signs = self._signs(inner.value)
+        return Linearization(
+            signs * inner.value,
+            jvp=lambda block: signs * inner.jvp(block),
+            vjp=lambda block: inner.vjp(signs * block),
+        )
+
+    def _signs(self, values: Array) -> Array:
+        return np.where(self._is_speed & (values < 0), -1.0, 1.0)
