@@ -15,7 +15,9 @@ BASE, UPSTREAM, DOWNSTREAM, SURFACE = 1, 2, 3, 4
 def facet_tags(section: Section, mesh: dolfinx.mesh.Mesh) -> dolfinx.mesh.MeshTags:
     mesh.topology.create_connectivity(1, 2)
     facets = dolfinx.mesh.exterior_facet_indices(mesh.topology)
-    vertices = mesh.geometry.input_global_indices[dolfinx.mesh.entities_to_geometry(mesh, 1, facets)]
+    vertices = mesh.geometry.input_global_indices[
+        dolfinx.mesh.entities_to_geometry(mesh, 1, facets)
+    ]
     column, level = section.column_and_level[vertices].max(axis=1).T
     is_vertical = np.ptp(section.column_and_level[vertices, 0], axis=1) == 0
     tags = np.select([level == 0, ~is_vertical, column == 0], [BASE, SURFACE, UPSTREAM], DOWNSTREAM)

@@ -45,7 +45,9 @@ class Flowline:
         rows = np.arange(len(x)) if x[0] <= x[-1] else np.arange(len(x))[::-1]
         (covered,) = np.nonzero((surface != bed)[rows])
         if len(x) < 2 or len(covered) == 0:
-            raise InputError(f"{path}: holds no ice. Give two rows or more, with surface above bed.")
+            raise InputError(
+                f"{path}: holds no ice. Give two rows or more, with surface above bed."
+            )
         rows = rows[max(covered[0] - 1, 0) : covered[-1] + 2]
         if fault := _first_fault(x[rows], (surface - bed)[rows], periodic):
             raise InputError(f"{table.where(rows[fault[0]])}: {fault[1]}")
@@ -58,7 +60,10 @@ def _first_fault(x: Array, thickness: Array, periodic: bool) -> tuple[int, str] 
     is_last = index == index[-1]
     mismatch = abs(thickness[-1] - thickness[0]) > PERIODIC_MISMATCH * thickness[0]
     for wrong, remedy in (
-        (np.diff(x, prepend=-np.inf) <= 0, "x repeats or turns back. Sort the rows by x, each once."),
+        (
+            np.diff(x, prepend=-np.inf) <= 0,
+            "x repeats or turns back. Sort the rows by x, each once.",
+        ),
         (thickness < 0, "the surface is below the bed. Correct it; both are elevations, in m."),
         (thickness > MAX_THICKNESS, "the ice is over 10 km thick. Give elevations in metres."),
         (

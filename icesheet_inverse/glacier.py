@@ -1,5 +1,6 @@
 """Stokes flow through a section, as Models of the core."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import basix.ufl
@@ -53,7 +54,9 @@ class Glacier:
         self.mesh = section.body.to_dolfinx(comm)
         velocity = basix.ufl.element("Lagrange", "triangle", 2, shape=(2,))
         linear = basix.ufl.element("Lagrange", "triangle", 1)
-        self.space = dolfinx.fem.functionspace(self.mesh, basix.ufl.mixed_element([velocity, linear]))
+        self.space = dolfinx.fem.functionspace(
+            self.mesh, basix.ufl.mixed_element([velocity, linear])
+        )
         self._field_space = dolfinx.fem.functionspace(self.mesh, linear)
         self.conditions = VelocityConditions(section, self.space, glen_n, frozen)
         self.ds = ufl.Measure("ds", self.mesh, subdomain_data=facet_tags(section, self.mesh))
@@ -107,14 +110,17 @@ class Glacier:
         return self._full_model(prior, self.velocity_observation(points))[0]
 
     def velocity(self, points: Array, drag_coefficient: ArrayLike = 0.0) -> Array:
-        """Solves once, and returns u_x and u_z at each point (x, z).
+        """Solves once, and returns a row (u_x, u_z) for each point (x, z).
 
         `drag_coefficient`, in Pa a/m, is a number or one for each bed node. It may be zero.
         """
-        equations = self.equations(drag_coefficient)
-        self._problem(equations).solve()
-        own = self.velocity_observation(points) @ equations.state.x.array
-        return self.mesh.comm.allreduce(own).reshape(2, -1).T
+        return self.flow(points, drag_coefficient)()
+
+    def flow(self, points: Array, drag_coefficient: ArrayLike) -> Callable[[], Array]:
+        """Compiles the problem of `velocity`, and returns its solve."""
+        problem = self._problem(self.equations(drag_coefficient))
+        model = ResidualModel(problem, [], self.velocity_observation(points))
+        return lambda: model.predict(np.empty(0)).reshape(2, -1).T
 
     def velocity_observation(self, points: Array) -> sparse.csr_array:
         return observe_points(self.space, np.tile(points, (2, 1)), np.repeat([0, 1], len(points)))

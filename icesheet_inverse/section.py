@@ -59,6 +59,10 @@ class Section:
     def thickness(self) -> Array:
         return self.surface - self.base
 
+    @property
+    def base_points(self) -> Array:
+        return np.column_stack([self.x, self.base])
+
     @cached_property
     def vertex_grid(self) -> Indices:
         """The vertex of each column and level. A column with no thickness has only one."""
@@ -123,7 +127,11 @@ def _check_end(name: str, end: End | None, flowline: Flowline, thickness: float)
         )
     if end is not None and flowline.periodic:
         raise InputError(f"ends.{name}: a periodic flowline has no ends. Remove the key.")
-    if not isinstance(end, Speed | WaterLevel | None) and end not in ("divide", "overburden", "free"):
+    if not isinstance(end, Speed | WaterLevel | None) and end not in (
+        "divide",
+        "overburden",
+        "free",
+    ):
         raise InputError(f'ends.{name}: {end!r} is not "divide", "overburden" or "free".')
     if isinstance(end, Speed) and thickness == 0:
         raise InputError(f"ends.{name}: the ice thins to nothing there. Remove the key.")

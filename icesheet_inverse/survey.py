@@ -27,7 +27,10 @@ class Sensors:
     quantity: NDArray[np.str_]
 
     def __post_init__(self) -> None:
-        if np.shape(self.x) != np.shape(self.quantity) or not np.isin(self.quantity, QUANTITIES).all():
+        if (
+            np.shape(self.x) != np.shape(self.quantity)
+            or not np.isin(self.quantity, QUANTITIES).all()
+        ):
             raise InputError(f"Each sensor needs an x, and a quantity among {QUANTITIES}.")
 
     @property
@@ -96,6 +99,8 @@ class Survey:
                 )
             chosen, column = self.sensors.quantity == quantity, self.table.numbers(name)
             needed = np.isin(np.arange(len(column)), self.rows[chosen])
-            self.table.require((column > 0) | ~needed, name, "is not an sd above zero. Give one, in m/a")
+            self.table.require(
+                (column > 0) | ~needed, name, "is not an sd above zero. Give one, in m/a"
+            )
             sds[chosen] = column[self.rows[chosen]]
         return Diagonal(0.0, sds)

@@ -1,0 +1,80 @@
+"""The cases that `init` writes. Their data are simulated from the beta in [sliding]."""
+
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+from geobayes import Stream
+from geobayes.app.results import write_table
+from geobayes.arrays import Array
+from icesheet_inverse.glacier import BETA, LOG_RATE_CHANGE
+from icesheet_inverse.study import IceStudy
+from icesheet_inverse.survey import Sensors
+
+SLAB_LENGTH, SLAB_THICKNESS = 10_000.0, 250.0
+
+
+def slab(folder: Path, log_rate_change: Callable[..., Array] | None = None) -> None:
+    """Example 1a of Babaniyi et al. (2021). The true rheology is a draw from its prior."""
+    x = np.array([0.0, SLAB_LENGTH])
+    surface = -x * np.tan(np.radians(0.1))
+    flowline = {"x": x, "bed": surface - SLAB_THICKNESS, "surface": surface}
+    _write(folder, "slab.toml", flowline, ["vx", "vz"], log_rate_change)
+
+
+def slab_s1(folder: Path) -> None:
+    """The same, with the true rheology of their figure S1."""
+
+    def log_rate_change(x: Array, z: Array, height: Array) -> Array:
+        return -np.sin(2 * np.pi * x / SLAB_LENGTH) - np.sin(2 * np.pi * height / SLAB_THICKNESS)
+
+    slab(folder, log_rate_change)
+
+
+def tidewater(folder: Path) -> None:
+    """A made-up glacier with Glen's law, cut upstream, whose front stands in the sea."""
+    x = np.linspace(0.0, 20_000.0, 81)
+    bed = -50 - 0.012 * x + 50 * np.sin(2 * np.pi * x / 7000)
+    surface = np.sqrt(70**2 + 18 * (x[-1] - x) + (0.015 * (x[-1] - x)) ** 2)
+    _write(folder, "tidewater.toml", {"x": x, "bed": bed, "surface": surface}, ["speed"])
+
+
+def _write(
+    folder: Path,
+    template: str,
+    flowline: dict[str, Array],
+    quantities: list[str],
+    log_rate_change: Callable[..., Array] | None = None,
+) -> None:
+    """Reads the quantities at 80 random points, with noise of 1 % of the data's range."""
+    (folder / "case.toml").write_bytes(resources.files(__name__).joinpath(template).read_bytes())
+    write_table(folder / "flowline.csv", flowline)
+    write_table(folder / "velocities.csv", {"x": flowline["x"]})
+    study = IceStudy(folder / "case.toml", purpose="forward")
+    section, stream = study.section, Stream(study.case.seed).child("example")
+    _, joint = study.joint_prior(MPI.COMM_SELF)
+
+    assert study.drag_coefficient is not None
+    truth = joint.layout.split(joint.draw(stream.child("truth"), [0])[0])
+    truth[BETA] = np.log(study.drag_coefficient)
+    if log_rate_change:
+        truth[LOG_RATE_CHANGE] = log_rate_change(**section.positions(*section.body.node_points.T))
+
+    shares = np.sort(stream.child("places").uniform([0], slice(0, 80))[0])
+    x = np.round(section.x[0] + shares * np.ptp(section.x), 1)
+    sensors = Sensors(np.tile(x, len(quantities)), np.repeat(quantities, len(x)))
+    exact = study.glacier(MPI.COMM_SELF).model(sensors, joint).predict(joint.layout.join(truth))
+    sigma = float(f"{0.01 * np.ptp(exact):.3g}")
+    data = exact + sigma * stream.child("noise").normal([0], slice(0, len(exact)))[0]
+    readings = dict(zip(quantities, data.round(5).reshape(len(quantities), -1), strict=True))
+    write_table(folder / "velocities.csv", {"x": x, **readings, "sigma": np.full(len(x), sigma)})
+
+
+EXAMPLES: dict[str, Callable[[Path], None]] = {
+    "slab": slab,
+    "slab-s1": slab_s1,
+    "tidewater": tidewater,
+}

@@ -77,7 +77,9 @@ class Table:
         """The column, with NaN for blanks. -9999 is a place like any other."""
         place = self.known[name]
         values = np.array([_number(row[place], self.decimal_comma) for row in self.rows])
-        self.require(~np.isinf(values), name, "is not a number. Correct it, or leave the cell empty")
+        self.require(
+            ~np.isinf(values), name, "is not a number. Correct it, or leave the cell empty"
+        )
         return values
 
     def numbers(self, name: str) -> Array:
@@ -133,7 +135,10 @@ def _split_header(line: str, separator: str) -> list[str]:
     if separator == " ":  # a unit belongs to the name before it
         titles = re.findall(r'"[^"]*"|[^\s(\[]+(?:\s*[(\[][^()\[\]]*[)\]])?', line)
         return [title.strip('"') for title in titles]
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+    return [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    ]
 
 
 def _find_header(
@@ -149,7 +154,11 @@ def _find_header(
         for separator in _SEPARATORS:
             titles = _split_header(line[:100_000].replace("\0", ""), separator)
             found = {_name_and_unit(title)[0] for title in titles} & units.keys()
-            is_prose = separator == " " and (line.startswith("#") or "," in line) and 2 * len(found) < len(titles)
+            is_prose = (
+                separator == " "
+                and (line.startswith("#") or "," in line)
+                and 2 * len(found) < len(titles)
+            )
             rank = (found >= set(required), len(found), number)
             if found and not is_prose and rank > best[0]:
                 best = (rank, separator, titles)
@@ -215,7 +224,9 @@ def _fit_row(where: str, cells: list[str], header: list[str], separator: str) ->
         remedy = "If the numbers have decimal commas, separate the columns with semicolons"
     else:
         remedy = "Name every column, and quote text that holds the separator"
-    raise InputError(f"{where}: has {len(cells)} cells, but the header has {len(header)}. {remedy}.")
+    raise InputError(
+        f"{where}: has {len(cells)} cells, but the header has {len(header)}. {remedy}."
+    )
 
 
 def _has_decimal_commas(

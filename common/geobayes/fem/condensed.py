@@ -33,7 +33,9 @@ class CondensedModel(Model):
     The problem is linear and symmetric, and has a solution at the parameters `reference`.
     """
 
-    def __init__(self, full: ResidualModel, term: ufl.Form, dofs: Indices, reference: Array) -> None:
+    def __init__(
+        self, full: ResidualModel, term: ufl.Form, dofs: Indices, reference: Array
+    ) -> None:
         if not full.problem.is_linear or full.problem.kind == "general":
             raise ValueError("Only a linear, symmetric problem can be condensed.")
         self.full, self.layout, self.data_size = full, full.layout, full.data_size
@@ -45,7 +47,9 @@ class CondensedModel(Model):
         self._spread = prolongation.matrix @ _matching(prolongation.columns, self._kept)
         self._term = LocalMatrix(ufl.derivative(term, full.problem.state))
         self._projection = Projection(self._term, self._spread)
-        self._places = self._projection.rows.astype(int) * len(self._kept) + self._projection.columns
+        self._places = (
+            self._projection.rows.astype(int) * len(self._kept) + self._projection.columns
+        )
         self._read = np.unique(full.observation.indices)
         self._sensors = full.observation[:, self._read]
 
@@ -76,7 +80,9 @@ class CondensedModel(Model):
         try:
             factor = linalg.cho_factor(condensation.stiffness + matrix, overwrite_a=True)
         except (linalg.LinAlgError, ValueError):
-            raise SolveError("The equations are singular, or their coefficients overflow.") from None
+            raise SolveError(
+                "The equations are singular, or their coefficients overflow."
+            ) from None
         return factor, linalg.cho_solve(factor, condensation.load - load, check_finite=False)
 
     def _varying(self, parameters: Array) -> tuple[Array, Array]:

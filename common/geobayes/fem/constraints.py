@@ -47,7 +47,9 @@ class Constraints:
     ) -> Constraints:
         """dof = weight * master + value. Masters go by their global `numbers`."""
         own = np.broadcast_arrays(self.numbers[dofs], masters, weights, values)
-        numbers, masters, weights, values = map(np.concatenate, zip(*self._comm.allgather(own), strict=True))
+        numbers, masters, weights, values = map(
+            np.concatenate, zip(*self._comm.allgather(own), strict=True)
+        )
         first = np.unique(numbers, return_index=True)[1]
         new = first[~np.isin(numbers[first], self._bound)]
         links = sparse.diags_array(weights[new].astype(float)) @ selection(masters[new], self._size)

@@ -126,7 +126,10 @@ class _EllipticField(Gaussian):
         return self._sd**2
 
     def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
-        cells, corners = own_slice(len(self._mesh.cells), self.layout.comm), self._mesh.dimension + 1
+        cells, corners = (
+            own_slice(len(self._mesh.cells), self.layout.comm),
+            self._mesh.dimension + 1,
+        )
         white = stream.normal(members, slice(cells.start * corners, cells.stop * corners))
         return self._scale * self._operator_solver.solve(self._mass_root.transpose(white))
 

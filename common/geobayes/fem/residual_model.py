@@ -31,7 +31,9 @@ class ResidualModel(Model):
         self.layout = Layout([parameter.part for parameter in parameters], problem.comm)
         self.data_size = observation.shape[0]
         self._derivatives = [
-            LocalMatrix(ufl.algorithms.expand_derivatives(ufl.derivative(problem.residual, p.function)))
+            LocalMatrix(
+                ufl.algorithms.expand_derivatives(ufl.derivative(problem.residual, p.function))
+            )
             for p in parameters
         ]
 

@@ -28,7 +28,12 @@ class LinearSolver:
     """
 
     def __init__(
-        self, rows: Indices, columns: Indices, local_size: int, comm: MPI.Intracomm, kind: MatrixKind
+        self,
+        rows: Indices,
+        columns: Indices,
+        local_size: int,
+        comm: MPI.Intracomm,
+        kind: MatrixKind,
     ) -> None:
         PETSc.garbage_cleanup(comm)  # frees, on all ranks together, solvers that were dropped
         self._comm = comm
@@ -64,7 +69,7 @@ class LinearSolver:
         if self._comm.allreduce(not np.isfinite(values).all(), op=MPI.LOR):
             raise SolveError("The coefficients of the equations overflow.")
         self._matrix.setValuesCOO(values, PETSc.InsertMode.INSERT_VALUES)
-        self._ksp.setUp()
+        self._ksp.getPC().setUp()  # KSP.setUp would put off all but the first factorisation
         counts["factorisations"] += 1
         if self._comm.allreduce(self._ksp.getPC().getFailedReason() != 0, op=MPI.LOR):
             raise SolveError("The equations have no unique solution: their matrix is singular.")

@@ -74,7 +74,10 @@ def find_map(
             # Gauss-Newton omits curvature in proportion to the residual. Where the cost has stopped
             # falling fast, the residual is there to stay, and secants supply that curvature
             # (the switch of Fletcher and Xu).
-            moved, turned = following.parameters - point.parameters, following.gradient - point.gradient
+            moved, turned = (
+                following.parameters - point.parameters,
+                following.gradient - point.gradient,
+            )
             if following.cost > 0.8 * point.cost and groups.agree(layout.dot(moved, turned) > 0):
                 secants = [*secants, (moved, turned)][-SECANT_MEMORY:]
             else:

@@ -1,0 +1,155 @@
+"""Case files: TOML, checked against an application's schema."""
+
+from __future__ import annotations
+
+import contextlib
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pydantic
+from pydantic import Field
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from geobayes.app.text import nearest, read_text, shorten
+from geobayes.errors import InputError
+from geobayes.inference.laplace import MAX_ITERATIONS, Solver
+
+MAX_MEGABYTES = 5
+MAX_SAMPLES = 100_000
+
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Keys(pydantic.BaseModel):
+    """A table of a case file."""
+
+    model_config = pydantic.ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                guess = nearest(key, cls.model_fields)
+                hint = f"Did you mean {guess}? " if guess else ""
+                message = f"unknown key. {hint}The keys here are {', '.join(cls.model_fields)}"
+                raise PydanticCustomError("unknown_key", message, {"key": shorten(key)})
+        return table
+
+
+def _relative_to_case(path: Any, info: pydantic.ValidationInfo) -> Path:
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise ValueError(f"must be a file name in quotes, not {shorten(repr(path))}")
+    return (info.context or {}).get("folder", Path()) / Path(path).expanduser()
+
+
+InputFile = Annotated[Path, pydantic.BeforeValidator(_relative_to_case)]
+
+
+def one_of(expected: str, **kinds: type | tuple[type, ...]) -> pydantic.Discriminator:
+    """Picks a union's member by the value's TOML type, so that errors speak of that one alone.
+
+    Members are tagged "<name>", for each name among `kinds`.
+    """
+
+    def tag(value: Any) -> str | None:
+        return next((f"<{name}>" for name, kind in kinds.items() if isinstance(value, kind)), None)
+
+    return pydantic.Discriminator(
+        tag, custom_error_type="kind", custom_error_message=f"must be {expected}"
+    )
+
+
+class Inference(Keys):
+    method: Literal["laplace"] = "laplace"
+    prior_weight: Positive = 1.0
+    likelihood_weight: Positive = 1.0
+    solver: Solver | None = None
+    max_iterations: Annotated[int, Field(ge=0)] = MAX_ITERATIONS
+    draws: Annotated[int, Field(ge=0, le=1000)] = 20
+
+
+class ModelErrorKeys(Keys):
+    """Applications add the parameters that may be uncertain."""
+
+    samples: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = 1000
+    method: Literal["prior"] = "prior"
+
+
+class Case(Keys):
+    """Applications add their own tables."""
+
+    seed: Annotated[int, Field(ge=0)] = 0
+    inference: Inference = Inference()
+
+    def files(self) -> list[Path]:
+        def within(value: Any) -> Iterator[Path]:
+            if isinstance(value, Path):
+                yield value
+            elif isinstance(value, dict | list):
+                for item in value.values() if isinstance(value, dict) else value:
+                    yield from within(item)
+
+        return list(within(self.model_dump()))
+
+
+def load_case[C: Case](schema: type[C], path: str | Path, overrides: Sequence[str] = ()) -> C:
+    """`overrides` are settings such as "prior.beta.sd=2", which replace the file's."""
+    try:
+        table = tomllib.loads(read_text(path, MAX_MEGABYTES))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        reason = error if isinstance(error, ValueError) else "nested too deeply"
+        raise InputError(
+            f"{path}: is not valid TOML: {reason}. Text needs straight quotes, decimals a point, "
+            "and paths forward slashes."
+        ) from None
+    for setting in overrides:
+        _override(table, setting)
+    try:
+        return schema.model_validate(table, context={"folder": Path(path).parent})
+    except pydantic.ValidationError as error:
+        # A misspelt key also leaves a required one missing; the misspelling is the cause.
+        first = min(error.errors(), key=lambda details: details["type"] != "unknown_key")
+        raise InputError(f"{path}: {_explain(first)}.") from None
+
+
+@contextlib.contextmanager
+def blaming(source: object) -> Iterator[None]:
+    """Puts a file or a key in front of the InputErrors raised within."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+
+
+def _override(table: dict[str, Any], setting: str) -> None:
+    name, equals, text = setting.partition("=")
+    *sections, key = (word.strip() for word in name.split("."))
+    if not equals or not key:
+        raise InputError(f"--set {shorten(setting)}: write it as section.key=value.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        value = text  # the shell has taken the quotes
+    for section in sections:
+        table = table.setdefault(section, {})
+        if not isinstance(table, dict):
+            raise InputError(f"--set {name}: {section} is not a table. Set {section} as a whole.")
+    table[key] = value
+
+
+def _explain(details: ErrorDetails) -> str:
+    kind, given = details["type"], shorten(repr(details["input"]))
+    place = [*details["loc"], *([details["ctx"]["key"]] if kind == "unknown_key" else [])]
+    words = [f"[{p}]" if isinstance(p, int) else f".{p}" for p in place if str(p)[:1] != "<"]
+    key = "".join(words).lstrip(".")
+    if kind == "missing":
+        return f"{key} is missing. Add it"
+    if kind == "model_type":
+        return f"{key}: must be a table of keys, not {given}"
+    message = details["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if kind not in ("unknown_key", "value_error"):
+        message += f"; it is {given}"
+    return f"{key}: {message}" if key else message

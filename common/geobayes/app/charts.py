@@ -1,0 +1,49 @@
+"""The pictures that every application's report has."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from geobayes.app.study import Chart
+from geobayes.arrays import Array
+from geobayes.inference.laplace import Laplace
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Told apart with any colour vision.
+BLUE, RED, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#777777"
+
+
+def band(axes: Axes, x: Array, mean: Array, low: Array, high: Array, label: str) -> None:
+    axes.fill_between(x, low, high, color=BLUE, alpha=0.22, linewidth=0, label="±2 sd")
+    axes.plot(x, mean, color=BLUE, label=label)
+
+
+def legend(axes: Axes) -> None:
+    """In a row above the plot, where it hides nothing."""
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False, borderaxespad=0)
+
+
+def search_chart(laplace: Laplace) -> Chart:
+    def draw(figure: Figure) -> None:
+        left, right = figure.subplots(1, 2)
+        shown = laplace.eigenvalues[laplace.eigenvalues > 1e-3]
+        left.plot(np.arange(len(shown)) + 1, shown, ".", color=BLUE)
+        left.axhline(1, color=GREY, linestyle="--", linewidth=1)
+        left.set(xlabel="direction", ylabel="eigenvalue", yscale="log")
+        right.plot(np.maximum(laplace.costs, 1e-12), ".-", color=BLUE)
+        right.set(xlabel="step", ylabel="cost", yscale="log")
+        for axes in (left, right):
+            axes.xaxis.get_major_locator().set_params(integer=True)
+
+    return Chart(
+        "Spectrum and convergence",
+        "Left: in directions with an eigenvalue above 1, the data say more than the prior. "
+        "Right: the cost on the way to the most probable point (MAP).",
+        draw,
+        height=2.6,
+    )

@@ -1,0 +1,80 @@
+"""The command line that the applications share."""
+
+import argparse
+import contextlib
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from mpi4py import MPI
+
+import geobayes
+from geobayes.app.study import Application
+from geobayes.app.verbs import Job
+from geobayes.errors import InputError
+from geobayes.parallel.failure import SharedFailure
+
+
+def run(application: Application, arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 done, 1 the computation failed, 2 bad input."""
+    world = MPI.COMM_WORLD
+    failure = SharedFailure(world)
+    try:
+        with contextlib.redirect_stdout(sys.stdout if world.rank == 0 else io.StringIO()):
+            options = vars(_parser(application).parse_args(arguments))
+        verb = options.pop("verb")
+        if options.pop("resume", False):
+            raise InputError("--resume: runs keep no checkpoints. Leave it out, and run again.")
+        shared = options.keys() & {"overrides", "ranks_per_solve", "overwrite", "quiet"}
+        job = Job(application, world, **{name: options.pop(name) for name in shared})
+        getattr(job, verb)(**options)
+    except (Exception, KeyboardInterrupt) as error:
+        return failure.report(error)
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See '{self.prog} --help'.")
+
+
+def _parser(application: Application) -> argparse.ArgumentParser:
+    parser = _Parser(prog=application.name, description=application.description)
+    parser.add_argument("--version", action="version", version=geobayes.__version__)
+    verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
+    for verb, purpose in {
+        "init": "Write a commented case.toml with its data, ready to run.",
+        "check": "Validate a case, and print its sizes and a memory estimate.",
+        "forward": "Solve once, and predict the observations.",
+        "invert": "Compute the posterior.",
+    }.items():
+        add = verbs.add_parser(verb, help=purpose, description=purpose).add_argument
+        if verb == "init":
+            examples = list(application.examples)
+            add("folder", metavar="DIR", type=Path)
+            add("--example", choices=examples, default=examples[0], help="default: %(default)s")
+        else:
+            add("case", metavar="CASE", type=Path, help="the case file")
+            add(
+                "--set",
+                dest="overrides",
+                action="append",
+                default=[],
+                metavar="SECTION.KEY=VALUE",
+                help="replace a key of the case file; may be repeated",
+            )
+            add(
+                "--ranks-per-solve",
+                type=int,
+                metavar="N",
+                help="ranks that share one mesh (default: the fewest that hold it)",
+            )
+        if verb not in ("init", "check"):
+            add("-o", "--output", metavar="DIR", type=Path, required=True, help="the result folder")
+            add("--resume", action="store_true", help=argparse.SUPPRESS)
+        if verb != "check":
+            add("--overwrite", action="store_true", help="replace the files of an earlier run")
+        add("--quiet", action="store_true", help="print errors only")
+    return parser

@@ -1,0 +1,39 @@
+"""Choosing the smallest group of ranks that holds a problem."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from mpi4py import MPI
+
+from geobayes.errors import InputError
+from geobayes.parallel.groups import divisors
+
+# Python and the libraries, in each rank.
+BASELINE = 230e6
+
+
+def per_rank(problem_bytes: float, ranks_per_solve: int) -> float:
+    return BASELINE + problem_bytes / ranks_per_solve
+
+
+def available_per_rank(world: MPI.Intracomm) -> float:
+    """Each node's memory, or its container's, shared among its ranks; the least of those."""
+    total = float(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with contextlib.suppress(OSError, ValueError):
+        total = min(total, float(Path("/sys/fs/cgroup/memory.max").read_text()))
+    node = world.Split_type(MPI.COMM_TYPE_SHARED)
+    share = total / node.size
+    node.Free()
+    return world.allreduce(share, op=MPI.MIN)
+
+
+def smallest_group(problem_bytes: float, world: MPI.Intracomm) -> int:
+    available = available_per_rank(world)
+    for size in divisors(world.size):
+        if per_rank(problem_bytes, size) <= available:
+            return size
+    raise InputError(
+        f"needs about {per_rank(problem_bytes, world.size) / 1e9:.1f} GB a rank, and there are "
+        f"{available / 1e9:.1f}. Use fewer cells or more nodes, or set --ranks-per-solve to try anyway."
+    )

@@ -1,0 +1,115 @@
+"""Priors in case files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+import pydantic
+from mpi4py import MPI
+from pydantic import Field, Tag
+
+from geobayes.app.case import Keys, Positive, one_of
+from geobayes.app.fields import FieldValue, evaluate
+from geobayes.arrays import Array
+from geobayes.errors import InputError
+from geobayes.fem.matern import bilaplacian, matern
+from geobayes.fem.nodes import NodeMesh
+from geobayes.gaussian import Diagonal, Gaussian
+
+# Past this many cells a range, the field's equations are singular to working precision.
+MAX_RANGE_IN_CELLS = 1e5
+
+Range = Annotated[
+    Annotated[Positive, Tag("<number>")]
+    | Annotated[list[Positive], Field(min_length=2, max_length=2), Tag("<list>")],
+    one_of("a distance, or a list of one for each axis", number=(int, float), list=list),
+]
+
+
+class Spread(Keys):
+    """How a parameter varies about its centre: by sd and range, or by gamma and delta."""
+
+    sd: FieldValue | None = None
+    range: Range | None = None
+    angle: float | None = None
+    gamma: Positive | None = None
+    delta: Positive | None = None
+    robin: bool | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_way(self) -> Self:
+        by_sd = (self.sd, self.range, self.angle) != (None,) * 3
+        by_gamma = (self.gamma, self.delta, self.robin) != (None,) * 3
+        if by_sd and by_gamma:
+            raise ValueError("give sd and range, or gamma, delta and robin, but not both kinds")
+        if self.sd is None and None in (self.gamma, self.delta):
+            raise ValueError("give sd, with a range if the value varies; or both gamma and delta")
+        if self.angle is not None and not isinstance(self.range, list):
+            raise ValueError("angle needs two ranges, as in range = [800, 200]")
+        return self
+
+    @property
+    def is_single(self) -> bool:
+        return self.range is None and self.gamma is None
+
+
+@dataclass(frozen=True)
+class PriorPlan:
+    """A prior that has been checked and evaluated on its mesh, and waits for a communicator."""
+
+    name: str
+    spread: Spread
+    mesh: NodeMesh
+    mean: Array
+    sd: Array | None
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        key: str,
+        spread: Spread,
+        mean: Array,
+        mesh: NodeMesh,
+        positions: Mapping[str, Array],
+        max_sd: float,
+    ) -> PriorPlan:
+        sd = None
+        if spread.sd is not None:
+            sd = evaluate(spread.sd, f"{key}.sd", positions, positive=True, low=1e-12, high=max_sd)
+        if spread.is_single and sd is not None and (np.ptp(mean) > 0 or np.ptp(sd) > 0):
+            raise InputError(f"{key}: varies from place to place, so it needs a range. Add one.")
+        if isinstance(spread.range, list) and mesh.dimension == 1:
+            raise InputError(f"{key}.range: this field has one axis. Give one number.")
+        reach = spread.range or np.sqrt(8 * (spread.gamma or 0) / (spread.delta or 1))
+        cell = np.median(mesh.measures(mesh.cells)) ** (1 / mesh.dimension)
+        if not spread.is_single and not np.all(
+            np.abs(np.log10(reach / cell)) < np.log10(MAX_RANGE_IN_CELLS)
+        ):
+            raise InputError(
+                f"{key}: a range of {np.max(reach):g} m is out of all scale with cells of {cell:.3g} m. "
+                "Give it in metres, or leave it out for one value over the whole domain."
+            )
+        return cls(name, spread, mesh, mean, sd)
+
+    @property
+    def size(self) -> int:
+        return 1 if self.spread.is_single else self.mesh.size
+
+    def build(self, comm: MPI.Intracomm) -> Gaussian:
+        spread, mesh, name = self.spread, self.mesh, self.name
+        if self.sd is None:
+            assert spread.gamma is not None and spread.delta is not None
+            gamma, delta, robin = spread.gamma, spread.delta, bool(spread.robin)
+            return bilaplacian(
+                mesh, name, mean=self.mean, gamma=gamma, delta=delta, robin=robin, comm=comm
+            )
+        if spread.range is None:
+            return Diagonal(self.mean[0], self.sd[0], name=name, comm=comm)
+        angle = spread.angle or 0.0
+        return matern(
+            mesh, name, mean=self.mean, sd=self.sd, range=spread.range, angle=angle, comm=comm
+        )

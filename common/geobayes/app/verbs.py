@@ -1,0 +1,180 @@
+"""The verbs init, check, forward and invert, for any application."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import shlex
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mpi4py import MPI
+
+from geobayes.app import memory, results
+from geobayes.app.case import blaming
+from geobayes.app.diagnostics import add_diagnostics
+from geobayes.app.folder import OutputFolder
+from geobayes.app.report import write_report
+from geobayes.app.study import Application, Estimate, Findings, Inversion, Purpose, Study
+from geobayes.errors import SolveError
+from geobayes.inference.approximation_error import approximation_error
+from geobayes.inference.laplace import laplace
+from geobayes.parallel.failure import on_root
+from geobayes.parallel.groups import Groups
+from geobayes.parallel.streams import Stream
+
+
+@dataclass(frozen=True)
+class Job:
+    """One command, with its options. Every rank of `world` runs it."""
+
+    application: Application
+    world: MPI.Intracomm
+    overrides: Sequence[str] = ()
+    ranks_per_solve: int | None = None
+    overwrite: bool = False
+    quiet: bool = False
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def init(self, folder: Path, example: str) -> None:
+        def write() -> None:
+            with tempfile.TemporaryDirectory() as made:
+                self.application.examples[example](Path(made))
+                names = sorted((file.name for file in Path(made).iterdir()), key="case.toml".__eq__)
+                with OutputFolder(folder, names, self.overwrite).staging() as scratch:
+                    for name in names:
+                        shutil.copyfile(Path(made, name), scratch / name)
+
+        on_root(self.world, write)
+        case, output = (shlex.quote(str(folder / name)) for name in ("case.toml", "result"))
+        self._say(f"Wrote {case} and its data. Next:")
+        self._say(f"  {self.application.name} invert {case} -o {output}")
+
+    def check(self, case: Path) -> None:
+        study = self._read(case, "check")
+        groups = self._groups(case, study)
+        self._say(f"{case} is ready for: {', '.join(study.verbs)}")
+        for name, size in study.sizes().items():
+            self._say(f"  {name.replace('_', ' '):<22}{size:>10}")
+        need = memory.per_rank(study.memory(), groups.comm.size)
+        self._say(f"  {'memory a rank, MB':<22}{need / 1e6:>10.0f} (estimate)")
+        self._say(f"  {'ranks per solve':<22}{groups.comm.size:>10}")
+        for note in study.notes:
+            self._say(note)
+
+    def forward(self, case: Path, output: Path) -> None:
+        with self._timed("setup"):
+            study, folder, groups = self._begin(case, output, "forward")
+            solve = study.simulation(groups)
+        with self._timed("inference"):
+            findings = groups.attempt(solve)
+        findings.summary |= {"converged": True, "cost": None}
+        self._finish(f"Forward run of {case}", study, folder, groups, findings)
+
+    def invert(self, case: Path, output: Path) -> None:
+        with self._timed("setup"):
+            study, folder, groups = self._begin(case, output, "invert")
+            inversion = study.inversion(groups)
+        with self._timed("inference"):
+            estimate = self._infer(study, inversion, groups)
+        with self._timed("derived_fields"):
+            findings = groups.attempt(lambda: inversion.describe(estimate))
+        add_diagnostics(findings, estimate)
+        self._finish(f"Inversion of {case}", study, folder, groups, findings)
+        if not estimate.laplace.converged:
+            raise SolveError(f"The inversion did not converge. {output / 'report.html'} says more.")
+
+    def _infer(self, study: Study, inversion: Inversion, groups: Groups) -> Estimate:
+        settings, stream = study.case.inference, Stream(study.case.seed)
+        posterior = dataclasses.replace(
+            inversion.posterior,
+            prior_weight=settings.prior_weight,
+            likelihood_weight=settings.likelihood_weight,
+        )
+        error = None
+        if source := inversion.error_source:
+            with self._timed("model_error"):
+                error = approximation_error(
+                    posterior,
+                    source.accurate,
+                    source.joint_prior,
+                    groups,
+                    samples=source.keys.samples,
+                    stream=stream,
+                )
+            posterior = dataclasses.replace(posterior, noise=error.noise)
+        result = laplace(
+            posterior,
+            groups,
+            solver=settings.solver,
+            max_iterations=settings.max_iterations,
+            stream=stream,
+        )
+        return Estimate(posterior, inversion.posterior.noise, error, result, stream)
+
+    def _read(self, case: Path, purpose: Purpose) -> Study:
+        return on_root(self.world, lambda: self.application.study(case, self.overrides, purpose))
+
+    def _groups(self, case: Path, study: Study) -> Groups:
+        size = self.ranks_per_solve
+        if size is None:
+            with blaming(case):
+                size = memory.smallest_group(study.memory(), self.world)
+        return Groups(self.world, size, progress=not self.quiet)
+
+    def _begin(
+        self, case: Path, output: Path, purpose: Purpose
+    ) -> tuple[Study, OutputFolder, Groups]:
+        study = self._read(case, purpose)
+        inputs = [case, *study.case.files()]
+        folder = on_root(
+            self.world, lambda: OutputFolder(output, results.FILES, self.overwrite, inputs)
+        )
+        return study, folder, self._groups(case, study)
+
+    def _finish(
+        self, title: str, study: Study, folder: OutputFolder, groups: Groups, findings: Findings
+    ) -> None:
+        findings.verdict += [("note", note) for note in study.notes]
+        findings.summary = {
+            "format_version": results.FORMAT_VERSION,
+            "application": self.application.name,
+            "parameters": {},
+            "predictions": {},
+            **findings.summary,
+            "verdict": [sentence for _, sentence in findings.verdict],
+            "sizes": study.sizes(),
+            "ranks": self.world.size,
+            "ranks_per_solve": groups.comm.size,
+            "timings": self.timings,
+            "versions": results.versions(),
+            "case": study.case.model_dump(mode="json", exclude_none=True),
+        }
+
+        def write() -> None:
+            with folder.staging() as scratch:
+                with self._timed("output"):
+                    for name, columns in findings.tables.items():
+                        results.write_table(scratch / name, columns)
+                    results.write_fields(scratch, findings)
+                    write_report(scratch / "report.html", title, findings)
+                results.write_json(scratch / "summary.json", findings.summary)
+
+        on_root(self.world, write)
+        for _, sentence in findings.verdict:
+            self._say(sentence)
+        self._say(f"Results are in {folder.path}. Open {folder.path / 'report.html'}")
+
+    @contextlib.contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.timings[name] = time.perf_counter() - start
+
+    def _say(self, line: str) -> None:
+        if self.world.rank == 0 and not self.quiet:
+            print(line, flush=True)

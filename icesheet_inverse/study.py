@@ -1,0 +1,219 @@
+"""From an ice case file to the problem that it describes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+from geobayes import Gaussian, Groups, Independent, InputError, Posterior
+from geobayes.app.case import blaming, load_case
+from geobayes.app.fields import evaluate
+from geobayes.app.priors import PriorPlan
+from geobayes.app.study import ErrorSource, Findings, Inversion, Purpose, Study
+from geobayes.arrays import Array
+from geobayes.inference.laplace import choose_solver
+from icesheet_inverse import findings
+from icesheet_inverse.ends import Speed
+from icesheet_inverse.flowline import Flowline
+from icesheet_inverse.glacier import BETA, GLEN_N_CHANGE, LOG_RATE_CHANGE, Glacier
+from icesheet_inverse.physics import PIVOT_STRESS
+from icesheet_inverse.schema import IceCase
+from icesheet_inverse.section import Section
+from icesheet_inverse.survey import Survey
+
+# Beta is a logarithm, so a value past this is a drag coefficient given in its place.
+MAX_BETA = 40.0
+MAX_LOG_SD = 10.0
+# Strain rates at 100 kPa, in 1/a. Real ice lies between 1e-4 and 1.
+PLAUSIBLE_STRAIN_RATES = (1e-6, 1e3)
+
+
+class IceStudy(Study):
+    case: IceCase
+
+    def __init__(
+        self, path: Path, overrides: Sequence[str] = (), purpose: Purpose = "check"
+    ) -> None:
+        self.case = case = load_case(IceCase, path, overrides)
+        self.notes = []
+        flowline = Flowline.read(case.geometry.flowline, periodic=case.geometry.periodic)
+        self.frozen = case.sliding.law == "none"
+        with blaming(path):
+            along, through = case.geometry.cells
+            self.section = section = Section.of(flowline, (along, through), **case.ends.described())
+            self._on_bed = section.positions(*section.base_points[: section.bed.size].T)
+            self._in_ice = section.positions(*section.body.node_points.T)
+            self.rate_factor = self._rate_factor()
+            self.drag_coefficient = self._drag_coefficient()
+            self.priors = self._priors()
+        self.survey = Survey.read(case.observations.file, section) if case.observations else None
+        with blaming(path):
+            self.verbs = self._verbs(purpose)
+        if self.survey and case.observations and "invert" in self.verbs:
+            self.survey.noise(case.observations.sigma)  # refuses bad sigmas before any solve
+        self._take_notes()
+
+    def _rate_factor(self) -> Array:
+        ice = self.case.ice
+        values = evaluate(ice.rate_factor, "ice.rate_factor", self._in_ice, positive=True)
+        strain_rate = float(np.median(values)) * PIVOT_STRESS**ice.glen_n
+        if not PLAUSIBLE_STRAIN_RATES[0] <= strain_rate <= PLAUSIBLE_STRAIN_RATES[1]:
+            self.notes.append(
+                f"ice.rate_factor gives a strain rate of {strain_rate:.2g} a year at 100 kPa, far "
+                f"from that of ice. It must be in Pa^-{ice.glen_n:g} a^-1: per year, not per second."
+            )
+        return values
+
+    def _drag_coefficient(self) -> Array | None:
+        sliding = self.case.sliding
+        if sliding.beta is not None:
+            beta = evaluate(
+                sliding.beta, "sliding.beta", self._on_bed, low=-MAX_BETA, high=MAX_BETA
+            )
+            return np.exp(beta)
+        if sliding.drag_coefficient is not None:
+            return evaluate(
+                sliding.drag_coefficient, "sliding.drag_coefficient", self._on_bed, low=0
+            )
+        return np.zeros(self.section.bed.size) if self.frozen else None
+
+    def _priors(self) -> list[PriorPlan]:
+        """Beta's, then those of the parameters left to approximation error."""
+        case, section, plans = self.case, self.section, []
+        if case.prior:
+            beta = case.prior.beta
+            mean = evaluate(
+                beta.mean, "prior.beta.mean", self._on_bed, low=-MAX_BETA, high=MAX_BETA
+            )
+            plans.append(
+                PriorPlan.of(BETA, "prior.beta", beta, mean, section.bed, self._on_bed, MAX_LOG_SD)
+            )
+        if error := case.model_error:
+            # An exponent at or below zero has no meaning, so draws must stay well clear of it.
+            for name, key, spread, max_sd in (
+                (LOG_RATE_CHANGE, "model_error.rate_factor", error.rate_factor, MAX_LOG_SD),
+                (GLEN_N_CHANGE, "model_error.glen_n", error.glen_n, case.ice.glen_n / 3),
+            ):
+                if spread:
+                    none = np.zeros(section.body.size)
+                    plans.append(
+                        PriorPlan.of(name, key, spread, none, section.body, self._in_ice, max_sd)
+                    )
+        return plans
+
+    def _verbs(self, purpose: Purpose) -> list[Purpose]:
+        case, section = self.case, self.section
+        verbs: list[Purpose] = [purpose]
+        if purpose == "check":
+            verbs = [] if self.drag_coefficient is None else ["forward"]
+            has_readings = self.survey is not None and len(self.survey.values) > 0
+            if not verbs or (case.prior and has_readings and not self.frozen):
+                verbs.append("invert")
+        if "forward" in verbs and self.drag_coefficient is None:
+            raise InputError('sliding is missing. Give it beta, drag_coefficient or law = "none".')
+        if "invert" in verbs:
+            if self.frozen:
+                raise InputError('sliding.law = "none" leaves no sliding to infer. Remove it.')
+            for key, table in (("prior.beta", case.prior), ("observations", case.observations)):
+                if table is None:
+                    raise InputError(f"{key} is missing, and an inversion needs it. Add [{key}].")
+            if section.afloat.all():
+                raise InputError("ends: all the ice floats, so it has no drag. Check water_level.")
+        grip = ~section.afloat[: section.bed.size]
+        if "forward" in verbs and not self.frozen:
+            grip = grip & np.not_equal(self.drag_coefficient, 0.0)
+        is_held = any(end == "divide" or isinstance(end, Speed) for end in section.ends)
+        is_straight = np.ptp(section.base_slope) < 1e-4
+        if not (grip.any() or is_held) and (is_straight or section.afloat.all()):
+            raise InputError(
+                "sliding: nothing holds the ice back, as it has no drag anywhere. Give it some, or "
+                'give an end a speed or "divide".'
+            )
+        return verbs
+
+    def _take_notes(self) -> None:
+        if self.section.afloat.any():
+            x = self.section.x[self.section.afloat]
+            self.notes.append(
+                f"Ice floats between x = {x[0]:.8g} and {x[-1]:.8g} m, and has no drag where it does."
+            )
+        if self.survey is None or self.case.observations is None:
+            return
+        table = self.survey.table
+        if self.survey.dropped and len(self.survey.values):
+            self.notes.append(
+                f"{table.path}: {self.survey.dropped} empty or fill readings were dropped."
+            )
+        if table.unused:
+            self.notes.append(
+                f"{table.path}: these columns are not used: {', '.join(table.unused)}."
+            )
+        if self.case.observations.sigma and any(name.startswith("sigma") for name in table.known):
+            self.notes.append(f"{table.path}: observations.sigma replaces its columns of sigma.")
+
+    def sizes(self) -> dict[str, int]:
+        body = self.section.body
+        vertices, cells = len(body.points), len(body.cells)
+        edges = vertices + cells - 1
+        sizes = {"triangles": cells, "flow_unknowns": 2 * (vertices + edges) + vertices}
+        if self.survey:
+            sizes |= {"readings": len(self.survey.values), "dropped_readings": self.survey.dropped}
+        if "invert" in self.verbs:
+            sizes["parameters"] = self.priors[0].size
+            if self.case.model_error:
+                sizes["error_samples"] = self.case.model_error.samples
+        return sizes
+
+    def memory(self) -> float:
+        sizes = self.sizes()
+        # Fitted to measurements. The factors fill in with the width of the mesh.
+        width = min(self.case.geometry.cells)
+        one_solver = sizes["flow_unknowns"] * (2200 + 450 * np.log2(width + 1))
+        if "invert" not in self.verbs:
+            return one_solver
+        data, parameters = sizes["readings"], sizes["parameters"]
+        solver = self.case.inference.solver or choose_solver(data, parameters)
+        dense = (
+            8 * data * (data + parameters)
+            if solver == "data-space"
+            else 4 * parameters * min(data, parameters)
+        )
+        return 3.5 * one_solver + 8 * (dense + 6 * data * sizes.get("error_samples", 0))
+
+    def glacier(self, comm: MPI.Intracomm) -> Glacier:
+        glen_n, frozen = self.case.ice.glen_n, self.frozen
+        return Glacier(
+            self.section, glen_n=glen_n, rate_factor=self.rate_factor, frozen=frozen, comm=comm
+        )
+
+    def joint_prior(self, comm: MPI.Intracomm) -> tuple[Gaussian, Gaussian]:
+        """Beta's prior; and that together with the priors of the uncertain rheology."""
+        beta, *rheology = (plan.build(comm) for plan in self.priors)
+        return beta, Independent(beta, *rheology)
+
+    def simulation(self, groups: Groups) -> Callable[[], Findings]:
+        assert self.drag_coefficient is not None
+        scene = findings.Scene(
+            self.section, self.survey, None if self.frozen else self.drag_coefficient
+        )
+        solve = self.glacier(groups.comm).flow(scene.points, self.drag_coefficient)
+        return lambda: scene.of_forward_run(solve())
+
+    def inversion(self, groups: Groups) -> Inversion:
+        survey, observations = self.survey, self.case.observations
+        assert survey is not None and observations is not None
+        glacier = self.glacier(groups.comm)
+        prior, joint = self.joint_prior(groups.comm)
+        model = glacier.model(survey.sensors, prior)
+        posterior = Posterior(model, prior, survey.noise(observations.sigma), survey.values)
+        source = None
+        if self.case.model_error:
+            source = ErrorSource(self.case.model_error, glacier.model(survey.sensors, joint), joint)
+        scene, draws = (
+            findings.Scene(self.section, survey, self.drag_coefficient),
+            self.case.inference.draws,
+        )
+        return Inversion(
+            posterior, source, lambda estimate: scene.of_inversion(estimate, glacier, joint, draws)
+        )
