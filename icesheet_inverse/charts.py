@@ -35,7 +35,7 @@ def beta(section: Section, bed: MeshFields, stated_coefficient: Array | None) ->
 
     return Chart(
         "Basal sliding",
-        "beta is the natural logarithm of the drag coefficient, in Pa a/m. Low beta is a slippery bed.",
+        "beta is the natural logarithm of the drag coefficient in Pa a/m. Low beta is slippery.",
         draw,
     )
 

@@ -63,7 +63,9 @@ class Glacier:
         column, level = section.column_and_level.T
         self._bed_node_of_vertex = np.where(level == 0, section.bed.node_of_vertex[column], -1)
 
-    def equations(self, drag_factor: ArrayLike = 1.0, *, vary_n: bool = False) -> Equations:
+    def equations(
+        self, drag_factor: ArrayLike = 1.0, base_beta: ArrayLike = 0.0, *, vary_n: bool = False
+    ) -> Equations:
         """The weak form. The drag coefficient is `drag_factor` exp(beta), and zero afloat."""
         section, mesh = self.section, self.mesh
         state = dolfinx.fem.Function(self.space)
@@ -71,7 +73,8 @@ class Glacier:
         normal, z = ufl.FacetNormal(mesh), ufl.SpatialCoordinate(mesh)[1]
 
         body_nodes = section.body.node_of_vertex
-        beta, n_change = (dolfinx.fem.Function(self._field_space) for _ in range(2))
+        beta = self._field(np.broadcast_to(base_beta, section.bed.size), self._bed_node_of_vertex)
+        n_change = dolfinx.fem.Function(self._field_space)
         log_rate_factor = self._field(self._log_rate_factor, body_nodes)
         fields = {BETA: beta, LOG_RATE_CHANGE: log_rate_factor, GLEN_N_CHANGE: n_change}
         # A constant, not a number, so that one compiled form serves every exponent.
@@ -88,9 +91,12 @@ class Glacier:
         drag = physics.basal_drag(u, v, contact * ufl.exp(beta), normal) * self.ds(BASE, degree=7)
 
         for end, tag, side in zip(section.ends, (UPSTREAM, DOWNSTREAM), (0, -1), strict=True):
-            load = dolfinx.fem.Constant(mesh, np.array(outside_load(end, section.surface[side])))
+            density, level = dolfinx.fem.Constant(
+                mesh, np.array(outside_load(end, section.surface[side]))
+            )
             # Many points, because the water line falls inside a facet.
-            residual += physics.hydrostatic_load(v, *load, z, normal) * self.ds(tag, degree=21)
+            load = physics.hydrostatic_load(v, density, level, z, normal)
+            residual += load * self.ds(tag, degree=21)
         return Equations(state, residual + drag, drag, fields)
 
     def model(self, sensors: Sensors, prior: Gaussian) -> Model:
@@ -109,17 +115,30 @@ class Glacier:
         """From the parameters that `prior` covers, to u_x at each point and then u_z at each."""
         return self._full_model(prior, self.velocity_observation(points))[0]
 
-    def velocity(self, points: Array, drag_coefficient: ArrayLike = 0.0) -> Array:
+    def velocity(
+        self,
+        points: Array,
+        drag_coefficient: ArrayLike | None = None,
+        *,
+        beta: ArrayLike | None = None,
+    ) -> Array:
         """Solves once, and returns a row (u_x, u_z) for each point (x, z).
 
-        `drag_coefficient`, in Pa a/m, is a number or one for each bed node. It may be zero.
+        A sliding bed needs a drag coefficient, in Pa a/m, or its logarithm beta: a number, or one
+        for each bed node. Whichever is given is linear between the nodes.
         """
-        return self.flow(points, drag_coefficient)()
+        return self.flow(points, drag_coefficient, beta)()
 
-    def flow(self, points: Array, drag_coefficient: ArrayLike) -> Callable[[], Array]:
+    def flow(
+        self, points: Array, drag_coefficient: ArrayLike | None, beta: ArrayLike | None
+    ) -> Callable[[], Array]:
         """Compiles the problem of `velocity`, and returns its solve."""
-        problem = self._problem(self.equations(drag_coefficient))
-        model = ResidualModel(problem, [], self.velocity_observation(points))
+        if (drag_coefficient is None) == (beta is None) and not self.frozen:
+            raise InputError("A sliding bed needs either drag_coefficient or beta.")
+        equations = self.equations(
+            1.0 if drag_coefficient is None else drag_coefficient, 0.0 if beta is None else beta
+        )
+        model = ResidualModel(self._problem(equations), [], self.velocity_observation(points))
         return lambda: model.predict(np.empty(0)).reshape(2, -1).T
 
     def velocity_observation(self, points: Array) -> sparse.csr_array:

@@ -91,7 +91,7 @@ class Section:
     @cached_property
     def bed(self) -> NodeMesh:
         """Intervals in x: the mesh of beta."""
-        cells = np.arange(len(self.x) - 1)[:, None] + [0, 1]
+        cells = np.arange(len(self.x) - 1)[:, None] + np.arange(2)
         return NodeMesh(self.x[:, None], cells, self._distinct_column)
 
     @property

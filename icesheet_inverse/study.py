@@ -25,8 +25,9 @@ from icesheet_inverse.survey import Survey
 # Beta is a logarithm, so a value past this is a drag coefficient given in its place.
 MAX_BETA = 40.0
 MAX_LOG_SD = 10.0
-# Strain rates at 100 kPa, in 1/a. Real ice lies between 1e-4 and 1.
-PLAUSIBLE_STRAIN_RATES = (1e-6, 1e3)
+# Strain rates at 100 kPa, in 1/a. Real ice lies between 1e-4 and 1, and a rate factor
+# given per second falls below the lower limit.
+PLAUSIBLE_STRAIN_RATES = (1e-7, 1e5)
 
 
 class IceStudy(Study):
@@ -59,9 +60,9 @@ class IceStudy(Study):
         values = evaluate(ice.rate_factor, "ice.rate_factor", self._in_ice, positive=True)
         strain_rate = float(np.median(values)) * PIVOT_STRESS**ice.glen_n
         if not PLAUSIBLE_STRAIN_RATES[0] <= strain_rate <= PLAUSIBLE_STRAIN_RATES[1]:
-            self.notes.append(
-                f"ice.rate_factor gives a strain rate of {strain_rate:.2g} a year at 100 kPa, far "
-                f"from that of ice. It must be in Pa^-{ice.glen_n:g} a^-1: per year, not per second."
+            raise InputError(
+                f"ice.rate_factor: gives a strain rate of {strain_rate:.2g} a year at 100 kPa, far "
+                f"from that of ice. Its unit is Pa^-{ice.glen_n:g} per year, not per second."
             )
         return values
 
@@ -121,8 +122,8 @@ class IceStudy(Study):
             if section.afloat.all():
                 raise InputError("ends: all the ice floats, so it has no drag. Check water_level.")
         grip = ~section.afloat[: section.bed.size]
-        if "forward" in verbs and not self.frozen:
-            grip = grip & np.not_equal(self.drag_coefficient, 0.0)
+        if "forward" in verbs and self.drag_coefficient is not None and not self.frozen:
+            grip &= self.drag_coefficient > 0
         is_held = any(end == "divide" or isinstance(end, Speed) for end in section.ends)
         is_straight = np.ptp(section.base_slope) < 1e-4
         if not (grip.any() or is_held) and (is_straight or section.afloat.all()):
@@ -136,7 +137,7 @@ class IceStudy(Study):
         if self.section.afloat.any():
             x = self.section.x[self.section.afloat]
             self.notes.append(
-                f"Ice floats between x = {x[0]:.8g} and {x[-1]:.8g} m, and has no drag where it does."
+                f"Ice floats, and has no drag, within x = {x[0]:.8g} to {x[-1]:.8g} m."
             )
         if self.survey is None or self.case.observations is None:
             return
@@ -197,7 +198,11 @@ class IceStudy(Study):
         scene = findings.Scene(
             self.section, self.survey, None if self.frozen else self.drag_coefficient
         )
-        solve = self.glacier(groups.comm).flow(scene.points, self.drag_coefficient)
+        glacier = self.glacier(groups.comm)
+        if self.case.sliding.beta is None:
+            solve = glacier.flow(scene.points, self.drag_coefficient, None)
+        else:
+            solve = glacier.flow(scene.points, None, np.log(self.drag_coefficient))
         return lambda: scene.of_forward_run(solve())
 
     def inversion(self, groups: Groups) -> Inversion:

@@ -44,7 +44,7 @@ class Sensors:
 
 @dataclass(frozen=True)
 class Survey:
-    """A table of velocities. `rows`, `sensors` and `values` have an entry for each usable reading."""
+    """A table of velocities. `rows`, `sensors` and `values` list its usable readings."""
 
     table: Table
     x: Array  # of every row; NaN for one that has neither a place on the ice nor a reading
@@ -94,8 +94,8 @@ class Survey:
             name = self.sigma_column(quantity)
             if name is None:
                 raise InputError(
-                    f"{self.table.path}: {quantity} has no uncertainty. Add a column named sigma or "
-                    f"sigma_{quantity}, or set observations.sigma in the case file."
+                    f"{self.table.path}: {quantity} has no uncertainty. Add a column named sigma "
+                    f"or sigma_{quantity}, or set observations.sigma in the case file."
                 )
             chosen, column = self.sensors.quantity == quantity, self.table.numbers(name)
             needed = np.isin(np.arange(len(column)), self.rows[chosen])

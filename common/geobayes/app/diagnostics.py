@@ -54,9 +54,9 @@ def add_diagnostics(findings: Findings, estimate: Estimate) -> None:
         say(
             (
                 "bad",
-                f"The fit is worse than the noise and the prior allow: the cost is {laplace.cost:.4g}, "
-                f"where about {count / 2:g} is expected. The intervals are too narrow. Check sigma and "
-                "the prior, and state what is uncertain in the model under [model_error].",
+                f"The fit is worse than noise and prior allow: the cost is {laplace.cost:.4g}, "
+                f"where about {count / 2:g} is expected. The intervals are too narrow. Check "
+                "sigma and the prior, and state what is uncertain under [model_error].",
             )
         )
     if error is None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
-from typing import Annotated
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
 
 import numpy as np
 import simpleeval
@@ -129,7 +129,7 @@ def _formula(text: str, positions: Mapping[str, Array]) -> Array:
     )
 
 
-def _on_floats(function: np.ufunc) -> object:
+def _on_floats(function: Any) -> Callable[..., Array]:
     def call(*arguments: Array) -> Array:
         # NumPy would take a further argument for the array to write into.
         if len(arguments) != getattr(function, "nin", 3):
@@ -152,9 +152,10 @@ def _interpolate(field: FieldFile, names: list[str], positions: Mapping[str, Arr
         )
     values, x = table.complete(column), table.complete("x")
     axes = {"x": x}
-    if len(np.unique(x)) < len(x) or "y" in positions:
-        axes |= {name: table.complete(name) for name in list(positions)[:0:-1] if name in table}
-        axes = dict(list(axes.items())[:2])
+    # A field on a line has no second axis, whatever other columns its table has.
+    if len(np.unique(positions["x"])) < len(positions["x"]):
+        second = [name for name in positions if name != "x" and name in table][-1:]
+        axes |= {name: table.complete(name) for name in second}
     points = np.column_stack(list(axes.values()))
     wanted = np.column_stack([positions[name] for name in axes])
 

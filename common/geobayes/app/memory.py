@@ -35,5 +35,6 @@ def smallest_group(problem_bytes: float, world: MPI.Intracomm) -> int:
             return size
     raise InputError(
         f"needs about {per_rank(problem_bytes, world.size) / 1e9:.1f} GB a rank, and there are "
-        f"{available / 1e9:.1f}. Use fewer cells or more nodes, or set --ranks-per-solve to try anyway."
+        f"{available / 1e9:.1f}. Use fewer cells or more nodes. "
+        "With --ranks-per-solve, the run is tried anyway."
     )

@@ -84,13 +84,12 @@ class PriorPlan:
             raise InputError(f"{key}: varies from place to place, so it needs a range. Add one.")
         if isinstance(spread.range, list) and mesh.dimension == 1:
             raise InputError(f"{key}.range: this field has one axis. Give one number.")
-        reach = spread.range or np.sqrt(8 * (spread.gamma or 0) / (spread.delta or 1))
+        reach = np.array(spread.range or np.sqrt(8 * (spread.gamma or 0) / (spread.delta or 1)))
         cell = np.median(mesh.measures(mesh.cells)) ** (1 / mesh.dimension)
-        if not spread.is_single and not np.all(
-            np.abs(np.log10(reach / cell)) < np.log10(MAX_RANGE_IN_CELLS)
-        ):
+        in_scale = (reach < cell * MAX_RANGE_IN_CELLS) & (reach > cell / MAX_RANGE_IN_CELLS)
+        if not (spread.is_single or in_scale.all()):
             raise InputError(
-                f"{key}: a range of {np.max(reach):g} m is out of all scale with cells of {cell:.3g} m. "
+                f"{key}: a range of {reach} m is out of all scale with cells of {cell:.3g} m. "
                 "Give it in metres, or leave it out for one value over the whole domain."
             )
         return cls(name, spread, mesh, mean, sd)

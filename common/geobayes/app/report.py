@@ -31,8 +31,10 @@ def _picture(chart: Chart) -> str:
     import matplotlib
     from matplotlib.figure import Figure
 
-    style = {"axes.spines.top": False, "axes.spines.right": False}
-    with matplotlib.rc_context(style | {"axes.formatter.useoffset": False, "font.size": 9}):
+    with matplotlib.rc_context():
+        matplotlib.rc("axes.spines", top=False, right=False)
+        matplotlib.rc("axes.formatter", useoffset=False)
+        matplotlib.rc("font", size=9)
         figure = Figure(figsize=(9, chart.height), layout="constrained")
         chart.draw(figure)
         png = io.BytesIO()

@@ -200,9 +200,12 @@ def _rows(
     lines: Iterator[str] = itertools.islice(io.StringIO(text), header_line, None)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
+    else:  # a strict reader, which notices unclosed quotes, takes no padding after a closed one
+        padding = re.compile(f'" +(?={re.escape(separator)}|$)')
+        lines = (padding.sub('"', line) for line in lines)
     # "#N/A" is a spreadsheet's blank, and "#3," names a site.
     lines = ("" if re.match(r"\s*#(?!N/A|\w*[,;\t|])", line) else line for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = header_line + 1
     try:
         for raw in reader:
@@ -245,6 +248,6 @@ def _has_decimal_commas(
     line, cell = commas[0]
     clash = f", and line {point[0]} has {shorten(point[1])!r}" if point else ""
     raise InputError(
-        f"{path}, line {line}: the comma in {shorten(cell)!r} may mark decimals or thousands{clash}. "
-        "Write all numbers with a decimal point and no thousands mark."
+        f"{path}, line {line}: the comma in {shorten(cell)!r} may mark decimals or thousands"
+        f"{clash}. Write all numbers with a decimal point and no thousands mark."
     )

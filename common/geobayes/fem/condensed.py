@@ -18,7 +18,7 @@ from geobayes.parallel.prolongation import selection
 
 @dataclass(frozen=True)
 class _Condensation:
-    """(stiffness + D(m)) k = load - d(m) for the kept unknowns k; D and d are the varying term's."""
+    """(stiffness + D(m)) k = load - d(m) for the kept unknowns k. D and d vary with m."""
 
     stiffness: Array
     load: Array

@@ -29,7 +29,7 @@ class Parameter:
     ) -> Parameter:
         """A piecewise-linear field, with a value for each vertex in the mesh's input order.
 
-        `node_of_vertex` lets vertices share a value; -1 gives a vertex none, as off a glacier's bed.
+        `node_of_vertex` lets vertices share a value; -1 gives a vertex none.
         """
         space = function.function_space
         if node_of_vertex is None:

@@ -73,7 +73,7 @@ class ResidualModel(Model):
     def forcing(
         self, prolongation: sparse.csr_array
     ) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
-        """The action of -P' dR/dm at the present state, over this rank's cells; and its transpose."""
+        """The action of -P' dR/dm at the present state, on this rank's cells; its transpose."""
         pairs = [
             (parameter, -(prolongation.T @ (derivative.assemble() @ parameter.spread.matrix)))
             for parameter, derivative in zip(self.parameters, self._derivatives, strict=True)

@@ -47,32 +47,37 @@ class LinearSolver:
         if self._symmetric:
             self._matrix.setOption(PETSc.Mat.Option.SYMMETRIC, True)
             self._matrix.setOption(PETSc.Mat.Option.SYMMETRY_ETERNAL, True)
-        self._ksp = PETSc.KSP().create(comm)
-        self._ksp.setOperators(self._matrix)
-        self._ksp.setType("preonly")
-        factor = self._ksp.getPC()
-        factor.setType("cholesky" if self._symmetric else "lu")
-        self._mumps = None
-        if kind == "positive" and comm.size == 1:
-            factor.setFactorSolverType("petsc")  # its solves are three times as fast as MUMPS's
-            factor.setFactorOrdering("nd")
-        else:
-            factor.setFactorSolverType("mumps")
-        self._ksp.setFromOptions()
-        if factor.getFactorSolverType() == "mumps":
-            factor.setFactorSetUpSolverType()
-            self._mumps = factor.getFactorMatrix()
-            # Room for the pivots that a saddle-point matrix delays; the default 20 % runs out.
-            self._mumps.setMumpsIcntl(14, 100)
+        self._is_positive = kind == "positive"
+        self._ksp: PETSc.KSP = None
 
     def factor(self, values: Array) -> None:
         if self._comm.allreduce(not np.isfinite(values).all(), op=MPI.LOR):
             raise SolveError("The coefficients of the equations overflow.")
         self._matrix.setValuesCOO(values, PETSc.InsertMode.INSERT_VALUES)
+        self._ksp = self._ksp or self._new_ksp()
         self._ksp.getPC().setUp()  # KSP.setUp would put off all but the first factorisation
         counts["factorisations"] += 1
         if self._comm.allreduce(self._ksp.getPC().getFailedReason() != 0, op=MPI.LOR):
+            self._ksp.destroy()  # MUMPS does not recover from a failure
             raise SolveError("The equations have no unique solution: their matrix is singular.")
+
+    def _new_ksp(self) -> PETSc.KSP:
+        ksp = PETSc.KSP().create(self._comm)
+        ksp.setOperators(self._matrix)
+        ksp.setType("preonly")
+        factor = ksp.getPC()
+        factor.setType("cholesky" if self._symmetric else "lu")
+        if self._is_positive and self._comm.size == 1:
+            factor.setFactorSolverType("petsc")  # its solves are three times as fast as MUMPS's
+            factor.setFactorOrdering("nd")
+        else:
+            factor.setFactorSolverType("mumps")
+        ksp.setFromOptions()
+        if factor.getFactorSolverType() == "mumps":
+            factor.setFactorSetUpSolverType()
+            # Room for the pivots that a saddle-point matrix delays; the default runs out.
+            factor.getFactorMatrix().setMumpsIcntl(14, 100)
+        return ksp
 
     def solve(self, block: Array, *, transpose: bool = False) -> Array:
         """The solution for each row of `block`."""

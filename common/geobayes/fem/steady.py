@@ -106,7 +106,7 @@ class SteadyProblem:
             if size < TOLERANCE:
                 dofs += self.prolongation.apply(change)
                 break
-            # The first step from rest is whole: it satisfies the linear equations, such as div u = 0.
+            # The first step from rest is whole, to satisfy linear equations such as div u = 0.
             search = size > 1e-6 and (count > 0 or start is not None or self.kind == "general")
             residual, last_size = self._advance(change, residual, search), size
         else:

@@ -84,6 +84,8 @@ def add_errors(noise: Gaussian, errors: Array, failed: list[int]) -> Approximati
     ratio = float((mean @ mean + (anomalies**2).sum()) / noise.variance().sum())
 
     # The principal directions of the errors, with their variances in units of the noise's.
+    if len(errors) > len(mean):
+        anomalies = np.linalg.qr(anomalies, mode="r")  # the same covariance, from fewer rows
     weighted = noise.precision(anomalies)
     variances, vectors = linalg.eigh(anomalies @ weighted.T)
     kept = variances > 1e-14 * max(variances[-1], 1.0)

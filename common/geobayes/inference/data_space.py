@@ -31,7 +31,7 @@ class DataSpaceHessian(Hessian):
             self._factor = linalg.cho_factor(self._noise + self._signal)
         except (linalg.LinAlgError, ValueError):
             raise SolveError(
-                "The data's sigma is below the round-off of the model. Check its units, or raise it."
+                "Sigma is below the round-off of the model. Check its units, or raise it."
             ) from None
 
     def solve(self, vector: Array, accuracy: float) -> Array:

@@ -11,8 +11,8 @@ from geobayes.parallel.streams import Stream
 
 MAX_CG_STEPS = 500
 PROBES = 32
-# The spectrum is complete when what it leaves out has a Frobenius norm below this. Leaving out an
-# eigenvalue overstates the variance, by at most that fraction.
+# The spectrum is complete when what it leaves out has a Frobenius norm below this. That is also
+# about the relative error of the variance.
 NEGLIGIBLE_EIGENVALUE = 1e-4
 
 

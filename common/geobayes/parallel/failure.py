@@ -51,7 +51,7 @@ class SharedFailure:
         print(message, file=sys.stderr, flush=True)
         time.sleep(0.2)  # mpirun drops output that it has not yet forwarded
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Abort would add a message of its own
-        comm.Abort(status)
+        return comm.Abort(status)
 
     def guard_script(self) -> None:
         """Reports an uncaught exception likewise. Python alone would leave the others waiting."""

@@ -23,7 +23,8 @@ class Prolongation:
         if comm.size == 1:
             self.columns = np.arange(self.size)
             return
-        self.columns, compact = np.unique(self.matrix.indices, return_inverse=True)
+        self.columns = np.unique(self.matrix.indices)
+        compact = np.searchsorted(self.columns, self.matrix.indices)
         self.matrix = sparse.csr_array(
             (self.matrix.data, compact, self.matrix.indptr), (rows.shape[0], len(self.columns))
         )
