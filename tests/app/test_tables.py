@@ -69,6 +69,21 @@ def test_fill_values_are_missing(read, fill):
     np.testing.assert_array_equal(read(f"vx,x\n{fill},1\n3,2\n"), [[1, np.nan], [2, 3]])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'x,vx\n"1,250.5","2,000"\n',
+        "x;vx\n1.250,5;2.000\n",
+        "x;vx\n1\xa0250,5;2 000\n",
+        "x,vx\nm,[m/a]\n1250.5,2e3\n",
+        "x,vx\n#7,3\n1250.5,2e3\n",
+        "site,x,vx\n#7,1250.5,2e3\n#A,1,2\n",
+    ],
+)
+def test_grouped_thousands_rows_of_units_and_rows_commented_out(read, text):
+    assert read(text).tolist() == [[1250.5, 2000]]
+
+
 def test_a_spreadsheets_empty_rows_and_columns_and_other_columns(read):
     text = 'Glacier A;;;;\n;;;;\n;site;x;vx;\n;"a;b";1;2;\n;;;;\n;#2;3;\N{MINUS SIGN}4\n'
     assert read(text).tolist() == [[1, 2], [3, -4]]
@@ -85,6 +100,8 @@ def test_a_spreadsheets_empty_rows_and_columns_and_other_columns(read):
         ("x,vx (m/d)\n1,2\n", "must be in m/a"),
         ("x [km],vx\n1,2\n", "must be in m"),
         ("x,vx\n1,2\n\n2,fast\n", "line 4: vx = 'fast' is not a number"),
+        ("x,vx\nkm,m/a\n1,2\n", "line 2: .*must be in m"),
+        ("x,vx\n#DIV/0!,2\n", "line 2: x = '#DIV/0!'"),
         ("x,vx\n1,inf\n", "line 2: vx = 'inf'"),
         ("x,vx\n1,2,5\n", "line 2: has 3 cells.*decimal commas"),
         ("x vx sigma\n1 2\n", "line 2: has 2 cells"),

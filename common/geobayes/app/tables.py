@@ -7,6 +7,7 @@ import io
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +28,11 @@ _SPELLINGS = {
     "m/a": {f"m{per}" for y in ("a", "y", "yr", "year") for per in (f"/{y}", f"{y}-1", f"{y}^-1")},
 }
 _NAME_AND_UNIT = re.compile(r"([^(\[]*)(?:[(\[](.*)[)\]])?")
-_MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+# A number with its thousands grouped, for each decimal mark.
+_GROUPED = {
+    ".": re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?"),
+    ",": re.compile(r"[-+]?[1-9]\d{0,2}([. ']\d{3})+(,\d*)?"),
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Table:
     rows: list[list[str]]
     lines: list[int]  # each row's line in the file
     known: dict[str, int]  # the place of each known column
-    decimal_comma: bool
+    decimal_mark: str
 
     @classmethod
     def read(cls, path: str | Path, units: Mapping[str, str], required: Sequence[str]) -> Table:
@@ -48,17 +53,23 @@ class Table:
         separator, header_line, header = _find_header(path, text, units, required)
         known = _known_columns(f"{path}, line {header_line}", header, units)
         rows, lines = [], []
-        for line, cells in _rows(path, text, separator, header_line):
+        for line, cells in _rows(path, text, separator, header_line, 0 not in known.values()):
             if cells == header:
                 continue  # files were joined
             if len(cells) != len(header):
                 cells = _fit_row(f"{path}, line {line}", cells, header, separator)
+            if not rows and _is_row_of_units(cells, known):
+                titles = [
+                    f"{name} ({cells[place].strip('([-])')})" for name, place in known.items()
+                ]
+                _known_columns(f"{path}, line {line}", titles, units)
+                continue
             rows.append(cells)
             lines.append(line)
         if not rows:
             raise InputError(f"{path}: has no rows below its header. Add the data.")
-        decimal_comma = _has_decimal_commas(path, rows, lines, list(known.values()))
-        return cls(Path(path), header, rows, lines, known, decimal_comma)
+        decimal_mark = _decimal_mark(path, rows, lines, list(known.values()))
+        return cls(Path(path), header, rows, lines, known, decimal_mark)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -76,7 +87,7 @@ class Table:
     def coordinates(self, name: str) -> Array:
         """The column, with NaN for blanks. -9999 is a place like any other."""
         place = self.known[name]
-        values = np.array([_number(row[place], self.decimal_comma) for row in self.rows])
+        values = np.array([_number(row[place], self.decimal_mark) for row in self.rows])
         self.require(
             ~np.isinf(values), name, "is not a number. Correct it, or leave the cell empty"
         )
@@ -114,13 +125,19 @@ class Table:
         return columns
 
 
-def _number(cell: str, decimal_comma: bool) -> float:
+def _number(cell: str, decimal_mark: str) -> float:
     """NaN for a blank, and infinity for text that is no number."""
+    if decimal_mark == "." and "_" not in cell:
+        try:
+            return float(cell)
+        except ValueError:
+            pass
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    if _GROUPED[decimal_mark].fullmatch(text):
+        text = re.sub(f"[^-+\\d{decimal_mark}]", "", text)
     try:
-        return math.inf if "_" in cell else float(cell.replace(",", ".") if decimal_comma else cell)
+        return float(text.replace(decimal_mark, ".").replace("_", "?"))
     except ValueError:
-        if "\N{MINUS SIGN}" in cell:
-            return _number(cell.replace("\N{MINUS SIGN}", "-"), decimal_comma)
         return math.nan if cell.lower() in _BLANKS else math.inf
 
 
@@ -194,7 +211,7 @@ def _known_columns(where: str, header: list[str], units: Mapping[str, str]) -> d
 
 
 def _rows(
-    path: str | Path, text: str, separator: str, header_line: int
+    path: str | Path, text: str, separator: str, header_line: int, starts_with_text: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """The line and the cells of each row below the header, but for blank ones and comments."""
     lines: Iterator[str] = itertools.islice(io.StringIO(text), header_line, None)
@@ -203,8 +220,10 @@ def _rows(
     else:  # a strict reader, which notices unclosed quotes, takes no padding after a closed one
         padding = re.compile(f'" +(?={re.escape(separator)}|$)')
         lines = (padding.sub('"', line) for line in lines)
-    # "#N/A" is a spreadsheet's blank, and "#3," names a site.
-    lines = ("" if re.match(r"\s*#(?!N/A|\w*[,;\t|])", line) else line for line in lines)
+    # "#N/A" and "#DIV/0!" are a spreadsheet's values, and "#3" can name a site.
+    site = r"|\d+[,;\t|]" if starts_with_text else ""
+    comment = re.compile(rf"\s*#(?!N/A|[A-Z/0]+[!?]{site})")
+    lines = ("" if comment.match(line) else line for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = header_line + 1
     try:
@@ -215,6 +234,12 @@ def _rows(
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
+
+
+def _is_row_of_units(cells: list[str], known: Mapping[str, int]) -> bool:
+    return all(
+        re.fullmatch(r"-?|[(\[]?[^\W\d].*", cells[place]) for place in known.values()
+    ) and not any(cells[place].lower() in _BLANKS - {"", "-"} for place in known.values())
 
 
 def _fit_row(where: str, cells: list[str], header: list[str], separator: str) -> list[str]:
@@ -232,22 +257,27 @@ def _fit_row(where: str, cells: list[str], header: list[str], separator: str) ->
     )
 
 
-def _has_decimal_commas(
+def _decimal_mark(
     path: str | Path, rows: list[list[str]], lines: list[int], places: list[int]
-) -> bool:
-    def cells_with(mark: str) -> Iterator[tuple[int, str]]:
-        for line, row in zip(lines, rows, strict=True):
-            yield from ((line, row[place]) for place in places if mark in row[place])
-
-    commas = [(line, cell) for line, cell in cells_with(",") if re.search(r"\d,\d", cell)]
-    if not commas:
-        return False
-    point = next(cells_with("."), None)
-    if point is None and not all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in commas):
-        return True
-    line, cell = commas[0]
-    clash = f", and line {point[0]} has {shorten(point[1])!r}" if point else ""
+) -> str:
+    """A point or a comma, for the whole file. The other may then group thousands."""
+    if not any("," in row[place] for row in rows for place in places):
+        return "."
+    cells = [(line, row[place]) for line, row in zip(lines, rows, strict=True) for place in places]
+    marked = [
+        (line, cell) for line, cell in cells if re.fullmatch(r"[^a-df-z]*[.,][^a-df-z]*", cell)
+    ]
+    for mark, other in (".,", ",."):
+        grouped = [cell for _, cell in marked if other in cell]
+        # 1,250 could be either. 1,250.5 and 1,250,000 settle it, and so does 1,25.
+        if grouped:
+            fits = all(_GROUPED[mark].fullmatch(cell) for cell in grouped)
+            if fits and any(mark in cell or cell.count(other) > 1 for cell in grouped):
+                return mark
+        elif not marked or not all(_GROUPED[other].fullmatch(cell) for _, cell in marked):
+            return mark
+    line, cell = next((line, cell) for line, cell in marked if "," in cell)
     raise InputError(
-        f"{path}, line {line}: the comma in {shorten(cell)!r} may mark decimals or thousands"
-        f"{clash}. Write all numbers with a decimal point and no thousands mark."
+        f"{path}, line {line}: the comma in {shorten(cell)!r} may mark decimals or thousands. "
+        "Write all numbers in the file with a decimal point and no thousands mark."
     )
