@@ -27,16 +27,16 @@ class DataSpaceHessian(Hessian):
         self._jacobian, self._smoothed = np.hsplit(both, 2)  # J and J C
         self._signal = self.layout.inner(self._jacobian, self._smoothed)  # J C J'
         self._noise = self.noise.covariance(identity)
+
+    def solve(self, vector: Array, accuracy: float, stiffening: float) -> Array:
         try:
-            self._factor = linalg.cho_factor(self._noise + self._signal)
+            factor = linalg.cho_factor(stiffening * self._noise + self._signal)
         except (linalg.LinAlgError, ValueError):
             raise SolveError(
                 "Sigma is below the round-off of the model. Check its units, or raise it."
             ) from None
-
-    def solve(self, vector: Array, accuracy: float) -> Array:
-        weights = linalg.cho_solve(self._factor, self.layout.inner(self._smoothed, vector))
-        return self.prior.covariance(vector[None])[0] - weights @ self._smoothed
+        weights = linalg.cho_solve(factor, self.layout.inner(self._smoothed, vector))
+        return (self.prior.covariance(vector[None])[0] - weights @ self._smoothed) / stiffening
 
     def spectrum(self, stream: Stream) -> Spectrum:
         # If J C J' z = eigenvalue N z, then C J' z is an eigenvector with the same eigenvalue.

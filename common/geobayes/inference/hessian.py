@@ -36,9 +36,13 @@ class Hessian(ABC):
         self.linearization = linearization
         self.groups = groups
 
+    def misfit_action(self, block: Array) -> Array:
+        """J' N^-1 J times each row."""
+        return self.linearization.vjp(self.noise.precision(self.linearization.jvp(block)))
+
     @abstractmethod
-    def solve(self, vector: Array, accuracy: float) -> Array:
-        """H^-1 vector, with a relative error of about `accuracy` or less."""
+    def solve(self, vector: Array, accuracy: float, stiffening: float) -> Array:
+        """H^-1 vector, with C^-1 times `stiffening` in H. `accuracy` is the relative error allowed."""
 
     @abstractmethod
     def spectrum(self, stream: Stream) -> Spectrum: ...

@@ -1,6 +1,6 @@
 """The maximum a posteriori (MAP) point, by Gauss-Newton steps with a line search."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class Point:
     linearization: Linearization
     cost: float
     gradient: Array
+    pull: Array  # the weighted residual, as a block of one row
+    misfit_gradient: Array  # J' pull
 
 
 @dataclass(frozen=True)
@@ -43,49 +45,90 @@ def find_map(
 ) -> MapEstimate:
     """Stops when the next step is shorter than `tolerance`, measured in posterior sds."""
     layout, prior_sd = posterior.prior.layout, posterior.tempered_prior.sd()
-    point = _evaluate(posterior, start, groups)
+    point, stepper, distance = _evaluate(posterior, start, groups), _Stepper(), np.inf
     costs = [point.cost]
-    secants: list[tuple[Array, Array]] = []
-    # Far from the data a Gauss-Newton step can be huge, so limit it, in prior sds.
-    reach, distance = 2.0, np.inf
     with groups.progress_bar("MAP") as bar:
         while True:
             hessian = hessian_type(posterior, point.linearization, groups)
-            accuracy = float(np.clip(distance / 10, 1e-3, 0.1))
-            step = groups.attempt(lambda: _step(hessian, point.gradient, secants, accuracy))  # noqa: B023
+            step = stepper.propose(
+                hessian, point.gradient, float(np.clip(distance / 10, 1e-3, 0.1))
+            )
             step, slope, longest = groups.agree(
                 (step, layout.dot(point.gradient, step), layout.largest(step / prior_sd))
             )
-            distance = np.sqrt(abs(slope))
+            distance = np.sqrt(abs(slope) * stepper.stiffening)  # no less than the undamped step's
             if distance <= tolerance or len(costs) > max_iterations:
                 return MapEstimate(point, hessian, bool(distance <= tolerance), costs)
 
-            length = min(1.0, reach / longest)
+            length = min(1.0, stepper.reach / longest)
             found = _line_search(posterior, groups, point, length * step, length * slope)
-            if found is None and secants:
-                secants.clear()
-                continue
-            if found is None:
+            if found is None and stepper.secants:
+                stepper.secants.clear()
+            elif found is None:
                 return MapEstimate(point, hessian, bool(distance <= NEAR_ENOUGH), costs)
-            following, fraction = found
-            if length < 1 and fraction == 1:
-                reach *= 2
-
-            # Gauss-Newton omits curvature in proportion to the residual. Where the cost has stopped
-            # falling fast, the residual is there to stay, and secants supply that curvature
-            # (the switch of Fletcher and Xu).
-            moved, turned = (
-                following.parameters - point.parameters,
-                following.gradient - point.gradient,
-            )
-            if following.cost > 0.8 * point.cost and groups.agree(layout.dot(moved, turned) > 0):
-                secants = [*secants, (moved, turned)][-SECANT_MEMORY:]
             else:
-                secants.clear()
-            point = following
-            costs.append(point.cost)
-            bar.set_postfix_str(f"cost {point.cost:.6g}", refresh=False)
-            bar.update()
+                following, fraction = found
+                stepper.learn(point, following, slope, length, fraction)
+                point = following
+                costs.append(point.cost)
+                bar.set_postfix_str(f"cost {point.cost:.6g}", refresh=False)
+                bar.update()
+
+
+@dataclass
+class _Stepper:
+    """Gauss-Newton steps, with three safeguards that an easy problem never calls on."""
+
+    # Far from the data a step can be huge. This limits it, in prior sds.
+    reach: float = 2.0
+    # After a step that had to be cut, the prior counts this many times in the Hessian
+    # (Levenberg and Marquardt).
+    stiffening: float = 1.0
+    # Gauss-Newton omits curvature in proportion to the residual. Each secant is a past move, with
+    # the change of the gradient that was omitted.
+    secants: list[tuple[Array, Array]] = field(default_factory=list)
+
+    def propose(self, hessian: Hessian, gradient: Array, accuracy: float) -> Array:
+        return hessian.groups.attempt(lambda: self._recursion(hessian, gradient, accuracy))
+
+    def learn(self, old: Point, new: Point, slope: float, length: float, fraction: float) -> None:
+        """From a step that `reach` cut to `length`, and the line search to a `fraction` of that."""
+        promised = slope * length * (1 - length / 2)
+        if fraction < 1:
+            self.stiffening /= fraction
+        elif new.cost - old.cost < promised / 2 or -slope < NEAR_ENOUGH**2:
+            self.stiffening = max(self.stiffening / 2, 1.0)
+        if length < 1 and fraction == 1:
+            self.reach *= 2
+        # While the cost falls fast, the residual is on its way out (Fletcher and Xu's switch).
+        if new.cost < 0.8 * old.cost:
+            self.secants.clear()
+        else:
+            omitted = new.misfit_gradient - old.linearization.vjp(new.pull)[0]
+            self.secants = [(new.parameters - old.parameters, omitted), *self.secants][
+                :SECANT_MEMORY
+            ]
+
+    def _recursion(self, hessian: Hessian, gradient: Array, accuracy: float) -> Array:
+        """L-BFGS, with the Gauss-Newton Hessian as its start."""
+        dot, corrections = hessian.layout.dot, []
+        if self.secants:
+            moves, omitted = np.swapaxes(self.secants, 0, 1)
+            modelled = hessian.misfit_action(moves) + self.stiffening * hessian.prior.precision(
+                moves
+            )
+            for move, known, extra in zip(moves, modelled, omitted, strict=True):
+                # Powell's damping keeps the curvature positive.
+                limit, added = -0.8 * dot(move, known), dot(move, extra)
+                turn = known + extra * (1 if added > limit else limit / added)
+                curvature = dot(move, turn)
+                along = dot(move, gradient) / curvature
+                gradient = gradient - along * turn
+                corrections.append((move, turn / curvature, along))
+        step = -hessian.solve(gradient, accuracy, self.stiffening)
+        for move, turn, along in reversed(corrections):
+            step = step - (along + dot(turn, step)) * move
+        return step
 
 
 def _evaluate(posterior: Posterior, parameters: Array, groups: Groups) -> Point:
@@ -97,24 +140,12 @@ def _evaluate(posterior: Posterior, parameters: Array, groups: Groups) -> Point:
             raise SolveError("The misfit overflows. Check the units of the data and of sigma.")
         pull = posterior.tempered_noise.precision(posterior.residual(linearization.value)[None])
         restraint = posterior.tempered_prior.precision((parameters - posterior.prior.mean)[None])
-        return Point(parameters, linearization, cost, (linearization.vjp(pull) + restraint)[0])
+        misfit = linearization.vjp(pull)[0]
+        return Point(parameters, linearization, cost, misfit + restraint[0], pull, misfit)
 
     own = groups.attempt(evaluate)
-    return Point(parameters, own.linearization, *groups.agree((own.cost, own.gradient)))
-
-
-def _step(
-    hessian: Hessian, gradient: Array, secants: list[tuple[Array, Array]], accuracy: float
-) -> Array:
-    """The L-BFGS recursion, which ends in the Gauss-Newton step."""
-    if not secants:
-        return -hessian.solve(gradient, accuracy)
-    dot = hessian.layout.dot
-    moved, turned = secants[-1]
-    curvature = dot(moved, turned)
-    along = dot(moved, gradient) / curvature
-    step = _step(hessian, gradient - along * turned, secants[:-1], accuracy)
-    return step - (along + dot(turned, step) / curvature) * moved
+    cost, gradient = groups.agree((own.cost, own.gradient))
+    return replace(own, cost=cost, gradient=gradient)
 
 
 def _line_search(

@@ -19,11 +19,7 @@ NEGLIGIBLE_EIGENVALUE = 1e-4
 class MatrixFreeHessian(Hessian):
     """Newton-CG steps and a randomised low-rank spectrum. No data-by-parameter matrix is formed."""
 
-    def _misfit_action(self, block: Array) -> Array:
-        """J' N^-1 J times each row."""
-        return self.linearization.vjp(self.noise.precision(self.linearization.jvp(block)))
-
-    def solve(self, vector: Array, accuracy: float) -> Array:
+    def solve(self, vector: Array, accuracy: float, stiffening: float) -> Array:
         """Conjugate gradients, preconditioned by the prior, so the count ignores the mesh size."""
         dot = self.layout.dot
         solution, search, search_dual = np.zeros((3, len(vector)))
@@ -36,12 +32,12 @@ class MatrixFreeHessian(Hessian):
             smoothed = self.prior.covariance(residual[None])[0]
             norm = dot(residual, smoothed)
             # As H >= C^-1, `norm` bounds the error in the norm of H.
-            if norm <= accuracy**2 * dot(solution, vector) or norm <= 0:
+            if norm <= accuracy**2 * stiffening * dot(solution, vector) or norm <= 0:
                 break
             residuals[step], smoothed_residuals[step] = np.array([residual, smoothed]) / norm**0.5
             search = smoothed + norm / previous_norm * search
             search_dual = residual + norm / previous_norm * search_dual  # C^-1 search
-            curved = self._misfit_action(search[None])[0] + search_dual
+            curved = self.misfit_action(search[None])[0] + stiffening * search_dual
             length = norm / dot(search, curved)
             solution = solution + length * search
             residual, previous_norm = residual - length * curved, norm
@@ -67,7 +63,7 @@ class MatrixFreeHessian(Hessian):
         return Spectrum(values[values > 0], vectors @ basis, vectors @ duals)
 
     def _shared_action(self, block: Array) -> Array:
-        return self.groups.deal(len(block), lambda i: self._misfit_action(block[i]), batch=BLOCK)
+        return self.groups.deal(len(block), lambda i: self.misfit_action(block[i]), batch=BLOCK)
 
     def _new_directions(
         self, images: Array, basis: Array, duals: Array, room: int
