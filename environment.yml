@@ -16,6 +16,8 @@ dependencies:
   - scipy>=1.15,<2
   - matplotlib-base>=3.9,<4
   - pydantic>=2.12,<3
+  - python-gmsh>=4.13,<5
+  - shapely>=2,<3
   - jinja2>=3.1,<4
   - simpleeval>=1,<2
   - threadpoolctl>=3.5,<4
@@ -24,6 +26,8 @@ dependencies:
   - pip
   - setuptools>=70
   - pytest>=8
+  - modflow6>=6.5  # the aquifer is tested against it
+  - flopy>=3.8
   - hypothesis>=6.100
   - ruff>=0.16,<0.17
   - mypy>=1.20,<1.21

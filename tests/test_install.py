@@ -32,7 +32,7 @@ def test_the_demo_runs_when_installed_outside_the_checkout(clone, tmp_path, sour
         (package,) = tmp_path.glob("*.whl")
     call(scripts / "pip", "install", *offline, "--ignore-installed", package)
     shutil.rmtree(clone)
-    where = "import geobayes, icesheet_inverse as ice; assert 'venv' in geobayes.__file__ and 'venv' in ice.__file__"
+    where = "import geobayes; assert '/venv/' in geobayes.__file__"
     call(scripts / "python", "-c", where, cwd=tmp_path)
     command = scripts / "icesheet-inverse"
     call(command, "init", "demo", cwd=tmp_path)

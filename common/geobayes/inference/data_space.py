@@ -23,8 +23,15 @@ class DataSpaceHessian(Hessian):
             rows = linearization.vjp(identity[data])
             return np.hstack([rows, self.prior.covariance(rows)])
 
-        both = groups.deal(len(identity), rows_of_both, batch=4 * BLOCK)
-        self._jacobian, self._smoothed = np.hsplit(both, 2)  # J and J C
+        def columns(entries: range) -> Array:
+            return linearization.jvp(self.layout.local(np.eye(self.layout.size)[entries]))
+
+        if self.layout.size < len(identity):  # then tangent solves are the fewer
+            self._jacobian = self.layout.local(groups.deal(self.layout.size, columns, batch=BLOCK).T)
+            self._smoothed = self.prior.covariance(self._jacobian)  # J C
+        else:
+            both = groups.deal(len(identity), rows_of_both, batch=BLOCK)
+            self._jacobian, self._smoothed = np.hsplit(both, 2)
         self._signal = self.layout.inner(self._jacobian, self._smoothed)  # J C J'
         self._noise = self.noise.covariance(identity)
 

@@ -42,7 +42,7 @@ class Hessian(ABC):
 
     @abstractmethod
     def solve(self, vector: Array, accuracy: float, stiffening: float) -> Array:
-        """H^-1 vector, with C^-1 times `stiffening` in H. `accuracy` is the relative error allowed."""
+        """H^-1 vector, to a relative `accuracy`, with C^-1 counted `stiffening` times in H."""
 
     @abstractmethod
     def spectrum(self, stream: Stream) -> Spectrum: ...

@@ -51,9 +51,9 @@ class MatrixFreeHessian(Hessian):
             probes = self.prior.deviations(stream, range(first, first + PROBES))
             probes -= self.layout.inner(probes, duals) @ basis
             images = self._shared_action(probes)
-            new, new_duals = self._new_directions(images, basis, duals, most - len(basis))
+            new, new_duals, left_out = self._new_directions(images, basis, duals, most - len(basis))
             basis, duals = np.vstack([basis, new]), np.vstack([duals, new_duals])
-            if len(new) == 0 or len(basis) == most:
+            if left_out < NEGLIGIBLE_EIGENVALUE or len(basis) == most:
                 break
         if len(basis) == 0:
             return Spectrum(np.empty(0), basis, duals)
@@ -67,17 +67,18 @@ class MatrixFreeHessian(Hessian):
 
     def _new_directions(
         self, images: Array, basis: Array, duals: Array, room: int
-    ) -> tuple[Array, Array]:
-        """What C times `images` adds to the basis, orthonormal in C^-1, and its duals."""
-        # The second pass repairs the round-off of the first.
-        for smallest in (PROBES * NEGLIGIBLE_EIGENVALUE**2, 0.25):
+    ) -> tuple[Array, Array, float]:
+        """What C times `images` adds to the basis, orthonormal in C^-1; its duals; and its size."""
+        sizes = []
+        for smallest in (1e-16, 0.25):  # the second pass repairs the round-off of the first
             images = images - self.layout.inner(images, basis) @ duals
             smoothed = self.prior.covariance(images)
             values, vectors = linalg.eigh(self.layout.inner(images, smoothed))
+            sizes.append(np.sqrt(abs(values.mean())))
             count = np.sum(values > max(smallest, 1e-10 * values[-1]))
             count = self.groups.agree(min(count, room))
             if count == 0:
-                return images[:0], images[:0]
+                return images[:0], images[:0], 0.0
             weights = (vectors[:, -count:] / np.sqrt(values[-count:])).T
             smoothed, images = weights @ smoothed, weights @ images
-        return self.groups.agree((smoothed, images))
+        return self.groups.agree((smoothed, images, sizes[0]))
