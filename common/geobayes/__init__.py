@@ -2,6 +2,8 @@
 
 from geobayes.conformance import check_model
 from geobayes.errors import InputError, SolveError
+from geobayes.evolution import Evolution
+from geobayes.filters.gmkf import Assimilation, FilterSettings, gmkf, smoother
 from geobayes.gaussian import Dense, Diagonal, Gaussian, Independent
 from geobayes.inference.approximation_error import ApproximationError, approximation_error
 from geobayes.inference.laplace import Laplace, laplace
@@ -15,8 +17,11 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ApproximationError",
+    "Assimilation",
     "Dense",
     "Diagonal",
+    "Evolution",
+    "FilterSettings",
     "FunctionModel",
     "Gaussian",
     "Groups",
@@ -32,5 +37,7 @@ __all__ = [
     "Stream",
     "approximation_error",
     "check_model",
+    "gmkf",
     "laplace",
+    "smoother",
 ]

@@ -21,6 +21,7 @@ class Gaussian(ABC):
 
     layout: Layout
     mean: Array
+    is_white = False  # whether C is diagonal
 
     @abstractmethod
     def covariance(self, block: Array) -> Array:
@@ -44,6 +45,16 @@ class Gaussian(ABC):
     def sd(self) -> Array:
         return np.sqrt(self.variance())
 
+    def whiten(self, block: Array) -> Array:
+        """L^-1 times each row, where L L' = C and L is lower triangular. For whole vectors.
+
+        Entry i of the result depends on no later entry, so a filter can whiten data as they come.
+        """
+        if self.is_white:
+            return block / self.sd()
+        root = linalg.cholesky(self.covariance(np.eye(self.layout.size)), lower=True)
+        return linalg.solve_triangular(root, block.T, lower=True).T
+
     def scaled(self, factor: float) -> Gaussian:
         """The same mean, with covariance factor * C."""
         return self if factor == 1 else _Scaled(self, factor)
@@ -51,6 +62,8 @@ class Gaussian(ABC):
 
 class Diagonal(Gaussian):
     """Independent values: white noise, or single parameters. `mean` and `sd` are whole vectors."""
+
+    is_white = True
 
     def __init__(
         self,
@@ -186,6 +199,19 @@ class LowRankUpdate(Gaussian):
         along = self.layout.inner(draws, self._duals)
         return draws + (along * (np.sqrt(self._ratios) - 1)) @ self._directions
 
+    def whiten(self, block: Array) -> Array:
+        """A Kalman filter on the weights of the directions, so that no dense C is formed."""
+        white, directions = self._base.whiten(block), self._base.whiten(self._directions)
+        weights, spread = np.zeros((len(block), len(directions))), np.diag(self._ratios - 1)
+        for first in range(0, self.layout.size, 256):
+            chunk = slice(first, first + 256)
+            seen = directions[:, chunk]
+            root = linalg.cholesky(np.eye(seen.shape[1]) + seen.T @ spread @ seen, lower=True)
+            white[:, chunk] = linalg.solve_triangular(root, (white[:, chunk] - weights @ seen).T, lower=True).T
+            gain = linalg.solve_triangular(root, seen.T @ spread, lower=True)
+            weights, spread = weights + white[:, chunk] @ gain, spread - gain.T @ gain
+        return white
+
 
 class _Scaled(Gaussian):
     def __init__(self, base: Gaussian, factor: float) -> None:
@@ -193,6 +219,10 @@ class _Scaled(Gaussian):
         self.mean = base.mean
         self._base = base
         self._factor = factor
+        self.is_white = base.is_white
+
+    def whiten(self, block: Array) -> Array:
+        return self._base.whiten(block) / np.sqrt(self._factor)
 
     def covariance(self, block: Array) -> Array:
         return self._base.covariance(block) * self._factor

@@ -28,6 +28,7 @@ class Model(ABC):
 
     layout: Layout
     data_size: int
+    data_places: Array | None = None  # a row of coordinates for each datum, for localisation
 
     def __call__(self, block: Array) -> Array:
         """A row of data for each row of parameters."""

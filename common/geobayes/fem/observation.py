@@ -8,7 +8,7 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from geobayes.arrays import Array, Indices
+from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError
 from geobayes.fem.dofs import components, geometry_element
 from geobayes.fem.forms import dof_count
@@ -29,7 +29,13 @@ def observe_points(
     `component` says which scalar each point reads. `names` label the points in errors.
     """
     places = np.asarray(points, float).reshape(-1, space.mesh.geometry.dim)
-    found, cells, reference = _locate(space.mesh, places, names)
+    found, cells, reference, outside = locate(space.mesh, places)
+    if outside.any():
+        lost = int(outside.argmax())
+        raise InputError(
+            f"{names[lost] if names else f'Point {lost}'} at {places[lost].tolist()} is outside "
+            "the mesh. Move it inside, or leave it out."
+        )
     wanted = np.broadcast_to(component, len(places))[found]
     matrix = sparse.csr_array((len(places), dof_count(space)))
     for number in np.unique(wanted):
@@ -42,10 +48,8 @@ def observe_points(
     return matrix
 
 
-def _locate(
-    mesh: dolfinx.mesh.Mesh, points: Array, names: Sequence[str] | None
-) -> tuple[Indices, Indices, Array]:
-    """The points that this rank reads, with their cells and reference coordinates."""
+def locate(mesh: dolfinx.mesh.Mesh, points: Array) -> tuple[Indices, Indices, Array, Mask]:
+    """The points that this rank reads, their cells and reference coordinates; and those outside."""
     topology, geometry = mesh.topology, mesh.geometry
     owned = np.arange(topology.index_map(topology.dim).size_local, dtype=np.int32)
     corners = geometry.x[geometry.dofmaps[0][owned], : geometry.dim]
@@ -68,14 +72,8 @@ def _locate(
     chosen = np.full(len(points), nowhere)
     np.minimum.at(chosen, point, input_cell)
     mesh.comm.Allreduce(MPI.IN_PLACE, chosen, op=MPI.MIN)
-    if (chosen == nowhere).any():
-        lost = int(np.argmax(chosen))
-        raise InputError(
-            f"{names[lost] if names else f'Point {lost}'} at {points[lost].tolist()} is outside "
-            "the mesh. Move it inside, or leave it out."
-        )
     ours = input_cell == chosen[point]
-    return point[ours], cell[ours], reference[ours]
+    return point[ours], cell[ours], reference[ours], chosen == nowhere
 
 
 def _pull_back(mesh: dolfinx.mesh.Mesh, corners: Array, points: Array) -> Array:

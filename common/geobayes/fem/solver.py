@@ -1,6 +1,8 @@
 """Sparse linear solves through PETSc, for blocks of right-hand sides."""
 
 import collections
+import functools
+import weakref
 from typing import Literal
 
 import numpy as np
@@ -99,3 +101,30 @@ class LinearSolver:
         if (reason := self._ksp.getConvergedReason()) < 0:
             raise SolveError(f"A linear solve failed with PETSc's {_REASONS[reason]}.")
         return solution
+
+
+class Factor:
+    """A factorised matrix. Nothing changes it while this object lives."""
+
+    def __init__(self, solver: LinearSolver) -> None:
+        self.solve = solver.solve
+
+
+class SolverPool:
+    """Factors matrices of one pattern, reusing each solver once its Factor has been dropped."""
+
+    def __init__(
+        self, rows: Indices, columns: Indices, local_size: int, comm: MPI.Intracomm, kind: MatrixKind
+    ) -> None:
+        self._comm = comm
+        self._new_solver = functools.partial(LinearSolver, rows, columns, local_size, comm, kind)
+        self._solvers: list[tuple[LinearSolver, weakref.ref[Factor]]] = []
+
+    def factor(self, values: Array) -> Factor:
+        idle = np.array([holder() is None for _, holder in self._solvers], bool)
+        self._comm.Allreduce(MPI.IN_PLACE, idle, op=MPI.LAND)  # ranks collect garbage at their own pace
+        solver = self._solvers.pop(int(idle.argmax()))[0] if idle.any() else self._new_solver()
+        factor = Factor(solver)
+        self._solvers.append((solver, weakref.ref(factor)))
+        solver.factor(values)
+        return factor

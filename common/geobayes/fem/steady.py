@@ -1,8 +1,5 @@
 """A steady equation R(u) = 0 under constraints, solved by Newton's method."""
 
-import weakref
-from collections.abc import Callable
-
 import dolfinx
 import numpy as np
 import ufl
@@ -13,18 +10,11 @@ from geobayes.errors import SolveError
 from geobayes.fem.constraints import Constraints
 from geobayes.fem.dofs import component_of_dofs, components
 from geobayes.fem.forms import LocalMatrix, LocalVector, Projection
-from geobayes.fem.solver import LinearSolver, MatrixKind
+from geobayes.fem.solver import Factor, MatrixKind, SolverPool
 from geobayes.parallel.layout import sum_over
 
 MAX_STEPS = 100
 TOLERANCE = 1e-11  # on the error left in each component, relative to its largest value
-
-
-class Factor:
-    """A factorised Jacobian. Nothing changes it while this object lives."""
-
-    def __init__(self, solver: LinearSolver) -> None:
-        self.solve = solver.solve
 
 
 class SteadyProblem:
@@ -50,7 +40,9 @@ class SteadyProblem:
         self._projection = Projection(self._matrix, self.prolongation.matrix)
         numbers = component_of_dofs(space)
         self._component_dofs = [np.flatnonzero(numbers == i) for i in range(len(components(space)))]
-        self._pool: list[tuple[LinearSolver, Callable[[], Factor | None]]] = []
+        unknowns = self.prolongation.columns.astype(np.int32)
+        rows, columns = unknowns[self._projection.rows], unknowns[self._projection.columns]
+        self._pool = SolverPool(rows, columns, self.prolongation.local_size, self.comm, kind)
         self._last_solution: Array | None = None
 
     def solve(self) -> None:
@@ -139,21 +131,10 @@ class SteadyProblem:
         raise SolveError("Newton's method found no step that improves the solution.")
 
     def _factor(self) -> Factor:
-        """Factors the Jacobian at the state, with a solver that no living Factor holds."""
-        idle = np.array([holder() is None for _, holder in self._pool], bool)
-        self.comm.Allreduce(MPI.IN_PLACE, idle, op=MPI.LAND)
-        solver = self._pool.pop(int(idle.argmax()))[0] if idle.any() else self._new_solver()
-        factor = Factor(solver)
-        self._pool.append((solver, weakref.ref(factor)))
+        """Factors the Jacobian at the state."""
         values = self._matrix.values()
         self._assembled = self._matrix.with_values(values)
-        solver.factor(self._projection(values))
-        return factor
-
-    def _new_solver(self) -> LinearSolver:
-        unknowns = self.prolongation.columns
-        rows, columns = unknowns[self._projection.rows], unknowns[self._projection.columns]
-        return LinearSolver(rows, columns, self.prolongation.local_size, self.comm, self.kind)
+        return self._pool.factor(self._projection(values))
 
     def _reduced_residual(self) -> Array:
         return self.prolongation.transpose(self._vector.assemble())

@@ -1,0 +1,41 @@
+"""A triangulated domain, with its named edges and zones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from geobayes.arrays import Array, Indices, Mask
+from geobayes.fem.nodes import NodeMesh
+
+
+@dataclass(frozen=True)
+class Domain:
+    mesh: NodeMesh
+    edges: dict[str, Indices]  # pairs of vertices, by name; an outline's go by their number
+    zones: dict[str, Mask] = field(default_factory=dict)  # by cell
+
+    @classmethod
+    def ordered(cls, points: Array, cells: Indices, edges: Mapping[str, Indices], zones: Mapping[str, Mask]) -> Domain:
+        """Drops unused points, and numbers the rest so that any run of cells is a compact region."""
+        used = np.unique(cells)
+        order = csgraph.reverse_cuthill_mckee(adjacency(cells, len(points))[used][:, used], symmetric_mode=True)
+        number = np.full(len(points), -1)
+        number[used[order]] = np.arange(len(used))
+        corners = np.sort(number[cells], axis=1)
+        by_corner = np.lexsort(corners.T[::-1])
+        return cls(
+            NodeMesh.plain(points[used[order]], corners[by_corner]),
+            {name: number[pairs] for name, pairs in edges.items()},
+            {name: members[by_corner] for name, members in zones.items()},
+        )
+
+
+def adjacency(cells: Indices, vertices: int) -> sparse.csr_array:
+    """Nonzero for each pair of vertices that an edge joins."""
+    rows, columns = cells.repeat(2, axis=1).ravel(), cells[:, [1, 2, 0, 2, 0, 1]].ravel()
+    return sparse.csr_array((np.ones(len(rows)), (rows.astype(np.int32), columns.astype(np.int32))), (vertices, vertices))

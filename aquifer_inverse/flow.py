@@ -1,0 +1,154 @@
+"""Solving the flow equation for one set of parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from aquifer_inverse import physics
+from aquifer_inverse.forcing import FOR_EVER, Forcing
+from aquifer_inverse.matrices import Matrices
+from aquifer_inverse.properties import Properties, quantity_of
+from aquifer_inverse.site import Site
+from aquifer_inverse.step_response import Operator, Series
+from aquifer_inverse.superposition import Superposition
+from geobayes import InputError, Layout, SolveError
+from geobayes.arrays import Array, Indices
+from geobayes.fem.solver import Factor
+
+
+class Aquifer:
+    """A site's equations, on the ranks of `layout.comm`, with the parameters of `layout`."""
+
+    def __init__(self, site: Site, layout: Layout) -> None:
+        self.site, self.layout, self.forcing = site, layout, Forcing.of(site)
+        known = {*site.values, *(quantity_of(part.name) for part in layout.parts)}
+        self.terms = physics.terms(known)
+        if "conduction" not in self.terms or not (site.steady or "storage" in self.terms):
+            raise InputError("An aquifer needs conductivity, thickness and, unless steady, storage.")
+        self.starts_balanced = site.steady or "initial_head" not in known
+        # The layer that leaks stands at the initial head, unless it has its own.
+        self.leaks_toward = next((name for name in physics.HEADS[::-1] if name in known), None)
+        self.matrices = Matrices(site.elements, self.forcing, self.terms, layout.comm)
+        self.properties = Properties(site, layout, self.matrices, self.terms)
+        self.run_count = 1 + len(site.tests)
+
+        own = self.matrices.dofs
+        self._first_lifts = np.zeros(own.stop - own.start)
+        for pattern in self.forcing.patterns:
+            if pattern.times[0] == FOR_EVER:
+                self._first_lifts += pattern.sizes[0] * pattern.lift.toarray()[0, own]
+        named = [dofs for name, dofs in self.forcing.fixed_dofs.items() if name != "far field"]
+        self.takes_initial_head = ~np.any([np.zeros(site.elements.size, bool), *named], axis=0)[own]
+
+    def plan(self, times: Array, runs: Array, origin: float | None = None) -> Plan:
+        """For heads at these times, from the start or from states at the time `origin`."""
+        from_start = origin is None
+        start = FOR_EVER if self.site.steady else 0.0
+        superposition = Superposition.of(
+            self.forcing, times, runs,
+            origin=start if origin is None else origin,
+            at_rest=from_start,
+            balanced=from_start and self.starts_balanced,
+        )
+        sources, empty = superposition.sources, sparse.csr_array((0, self.site.elements.size))
+        loads = sparse.vstack([empty, *(s.load for s in sources)], format="csr")
+        lifts = sparse.vstack([empty, *(s.lift for s in sources)], format="csr")
+        own = self.matrices.dofs
+        return Plan(superposition, loads[:, own], lifts[:, own])
+
+    def first_states(self, values: dict[str, Array]) -> Array:
+        """Of each run. A background that starts in balance gets there from this."""
+        states = np.zeros((self.run_count, len(self._first_lifts)))
+        states[0] = values.get("initial_head", 0.0) * self.takes_initial_head + self._first_lifts
+        return states
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A superposition, with this rank's slice of each source."""
+
+    superposition: Superposition
+    loads: sparse.csr_array
+    lifts: sparse.csr_array
+
+    @cached_property
+    def weights(self) -> tuple[Array, list[Array]]:
+        return self.superposition.weights()
+
+    @cached_property
+    def background(self) -> list[int]:
+        """The source that holds the background's state, if the plan needs it."""
+        return [i for i, source in enumerate(self.superposition.sources) if source.carries == 0]
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """One series' vectors and solutions, by term, source and dof."""
+
+    series: Series
+    served: Indices
+    factor: Factor
+    vectors: Array
+    solved: Array
+
+
+class Flow:
+    """The responses to a plan's sources. Vectors are this rank's slice of the dofs."""
+
+    def __init__(self, aquifer: Aquifer, plan: Plan, parameters: Array, states: Array | None = None) -> None:
+        self.aquifer, self.plan, self.values = aquifer, plan, aquifer.properties.values(parameters)
+        self.matrices = matrices = aquifer.matrices
+        entries = {name: matrices.entries(name, self.values[name]) for name in aquifer.terms}
+        self.term_matrices = {name: matrices.matrix(values) for name, values in entries.items()}
+        self._stiffness = entries["conduction"] + entries.get("leakage", 0.0) + matrices.rivers
+        self._mass = entries.get("storage", 0.0)
+        self.stiffness = matrices.matrix(self._stiffness)
+
+        states = aquifer.first_states(self.values) if states is None else states
+        self.starts = plan.lifts.toarray()
+        for start, source in zip(self.starts, plan.superposition.sources, strict=True):
+            start += 0.0 if source.carries is None else states[source.carries]
+        self._loads = plan.loads.toarray() - matrices.apply(self.stiffness, self.starts)
+        if plan.background:
+            self._loads[plan.background] += sum(self.inflows().values(), np.zeros(1))
+
+    def acted_on(self) -> dict[str, Array]:
+        """The vectors that two terms act on in the background, besides the head."""
+        ones, toward = np.ones(self.starts.shape[1]), self.aquifer.leaks_toward
+        vectors = {"recharge": ones, "leakage": self.values[toward] if toward else 0 * ones}
+        return {name: vector for name, vector in vectors.items() if name in self.term_matrices}
+
+    def inflows(self) -> dict[str, Array]:
+        return {n: self.matrices.apply(self.term_matrices[n], v[None])[0] for n, v in self.acted_on().items()}
+
+    def mass(self, block: Array) -> Array:
+        return self.matrices.apply(self.term_matrices["storage"], block)
+
+    def solver(self, factor: Factor) -> Operator:
+        """Responses are zero where the head is fixed."""
+        return lambda block: factor.solve(block * self.matrices.is_free)
+
+    def expansions(self) -> Iterator[Expansion]:
+        for series, served in self.plan.superposition.series:
+            entries = self._stiffness + series.shift * self._mass
+            factor, loads = self.matrices.factor(entries), self._loads[served] * self.matrices.is_free
+            vectors, solved = series.expand(self.solver(factor), self.mass, loads[None])
+            # A matrix that is singular but for round-off factors without complaint.
+            left = self.matrices.apply(self.matrices.matrix(entries), vectors[0]) * self.matrices.is_free - loads
+            dot = self.aquifer.layout.dot
+            if not dot(left.ravel(), left.ravel()) <= 1e-8 * dot(loads.ravel(), loads.ravel()):
+                raise SolveError("The flow equation has no solution: the water has no outlet.")
+            yield Expansion(series, served, factor, vectors, solved)
+
+    def heads(self, *weightings: tuple[Array, list[Array]]) -> list[Array]:
+        """A block of probes for each weighting of the plan's superposition."""
+        heads = [direct @ self.starts for direct, _ in weightings]
+        for number, expansion in enumerate(self.expansions()):
+            for block, (_, weights) in zip(heads, weightings, strict=True):
+                block += np.tensordot(weights[number], expansion.vectors)
+        return heads

@@ -1,0 +1,95 @@
+"""The matrices of the flow equation, for properties that are constant in each cell."""
+
+import dolfinx
+import numpy as np
+import ufl
+from mpi4py import MPI
+from scipy import sparse
+
+from aquifer_inverse.elements import HeadElements
+from aquifer_inverse.forcing import Forcing
+from aquifer_inverse.physics import Term
+from geobayes.arrays import Array
+from geobayes.fem.forms import LocalMatrix
+from geobayes.fem.nodes import NodeMesh
+from geobayes.fem.solver import Factor, SolverPool
+from geobayes.parallel.layout import own_slice, slice_bounds
+from geobayes.parallel.prolongation import Prolongation, selection
+
+
+class Matrices:
+    """DOLFINx integrates each term once, cell by cell. Assembly is then one sparse product.
+
+    A rank holds a run of cells. Its matrices act on the dofs that it touches, `halo.columns`, and
+    their entries are arrays in one shared pattern.
+    """
+
+    def __init__(self, elements: HeadElements, forcing: Forcing, terms: dict[str, Term], comm: MPI.Intracomm) -> None:
+        self.cells = own_slice(len(elements.mesh.cells), comm)
+        self.dofs = own_slice(elements.size, comm)
+        rivers = sum(forcing.rivers.values(), sparse.csr_array((elements.size,) * 2))[self.dofs].tocoo()
+        cell_dofs, owned = elements.cell_dofs[self.cells], np.arange(elements.size)[self.dofs]
+        touched = np.concatenate([cell_dofs.ravel(), owned, rivers.col])
+        self.halo = Prolongation(selection(touched, elements.size), slice_bounds(elements.size, comm.size), comm)
+        self.size = size = len(self.halo.columns)
+        self.cell_dofs, owned, river_columns = (np.searchsorted(self.halo.columns, d) for d in (cell_dofs, owned, rivers.col))
+
+        in_cells = (self.cell_dofs[:, :, None] * size + self.cell_dofs[:, None, :]).ravel()
+        in_rivers, on_diagonal = owned[rivers.row] * size + river_columns, owned * (size + 1)
+        keys = np.unique(np.concatenate([in_cells, in_rivers, on_diagonal]))
+        rows, self._columns = (index.astype(np.int32) for index in np.divmod(keys, size))
+        self._row_starts = np.searchsorted(rows, np.arange(size + 1)).astype(np.int32)
+        self.rivers = np.bincount(np.searchsorted(keys, in_rivers), rivers.data, len(keys))
+
+        integrands = {term.integrand for term in terms.values()}
+        blocks = _cell_matrices(elements, self.cells, integrands)
+        places = np.searchsorted(keys, in_cells), np.arange(len(cell_dofs)).repeat(cell_dofs.shape[1] ** 2)
+        maps = {f: sparse.csr_array((b.ravel(), places), (len(keys), len(cell_dofs))) for f, b in blocks.items()}
+        self._blocks = {name: blocks[term.integrand] for name, term in terms.items()}
+        self._maps = {name: maps[term.integrand] for name, term in terms.items()}
+
+        # A fixed head's row and column become the identity's.
+        is_fixed = forcing.is_fixed[self.halo.columns]
+        self.is_free = ~forcing.is_fixed[self.dofs]
+        self._couples_free = (~is_fixed[rows] & ~is_fixed[self._columns]).astype(float)
+        self._identity = np.bincount(np.searchsorted(keys, on_diagonal), ~self.is_free, len(keys))
+        numbers = self.halo.columns
+        self._pool = SolverPool(numbers[rows], numbers[self._columns], len(owned), comm, "positive")
+
+    def entries(self, term: str, coefficient: Array) -> Array:
+        return self._maps[term] @ coefficient
+
+    def matrix(self, entries: Array) -> sparse.csr_array:
+        return sparse.csr_array((entries, self._columns, self._row_starts), (self.size, self.size))
+
+    def apply(self, matrix: sparse.csr_array, block: Array) -> Array:
+        """The whole matrix, summed over ranks, times each row of slices."""
+        return self.halo.accumulate((matrix @ self.halo.fetch(block).T).T)
+
+    def factor(self, entries: Array) -> Factor:
+        return self._pool.factor(entries * self._couples_free + self._identity)
+
+    def by_cell(self, term: str, vectors: Array) -> sparse.csr_array:
+        """The derivative of (the term's matrix) @ vectors[j] by each cell's coefficient.
+
+        It has a row for each cell, and a column for each j and touched dof.
+        """
+        at_cells = self.halo.fetch(vectors).T[self.cell_dofs]
+        columns = self.cell_dofs[:, :, None] + self.size * np.arange(len(vectors))
+        starts = columns[0].size * np.arange(len(columns) + 1, dtype=np.int32)
+        entries = ((self._blocks[term] @ at_cells).ravel(), columns.ravel().astype(np.int32), starts)
+        return sparse.csr_array(entries, (len(columns), self.size * len(vectors)))
+
+
+def _cell_matrices(elements: HeadElements, cells: slice, integrands: set) -> dict[object, Array]:
+    """On a discontinuous space, a form's matrix is made of its cells' own."""
+    vertices, corners = np.unique(elements.mesh.cells[cells], return_inverse=True)
+    mesh = NodeMesh.plain(elements.mesh.points[vertices], corners).to_dolfinx(MPI.COMM_SELF)
+    space = dolfinx.fem.functionspace(mesh, ("DG", elements.degree))
+    dofs = space.dofmap.list[np.argsort(mesh.topology.original_cell_index)]
+    rows, columns = (index.ravel() for index in np.broadcast_arrays(dofs[:, :, None], dofs[:, None, :]))
+    u, v = ufl.TrialFunction(space), ufl.TestFunction(space)
+    return {
+        integrand: LocalMatrix(integrand(u, v) * ufl.dx).assemble()[rows, columns].reshape(*dofs.shape, -1)
+        for integrand in integrands
+    }

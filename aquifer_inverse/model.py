@@ -1,0 +1,108 @@
+"""An aquifer with its sensors, as a Model and an Evolution of the core."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from aquifer_inverse.flow import Aquifer, Flow, Plan
+from aquifer_inverse.sensitivity import Sensitivity
+from aquifer_inverse.sensors import Sensors
+from aquifer_inverse.site import Site
+from geobayes import Evolution, Gaussian, Layout, Linearization, Part
+from geobayes.arrays import Array
+from geobayes.parallel.layout import sum_over
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """data = direct @ (sites @ starts) + the sum over series of weights @ (sites @ vectors)."""
+
+    plan: Plan
+    direct: sparse.csr_array
+    weights: list[sparse.csr_array]
+
+
+class AquiferModel(Evolution):
+    """From the parameters that `prior` covers, to the sensors' readings.
+
+    Its state is the head without pumping, and then the change that pumping makes in each test.
+    """
+
+    def __init__(self, site: Site, sensors: Sensors, prior: Gaussian) -> None:
+        self.aquifer = aquifer = Aquifer(site, prior.layout)
+        self.layout, self.data_size = prior.layout, len(sensors.time)
+        self.times, self.data_places = sensors.time, sensors.places
+        weights, self._site_of_datum = sensors.weights(site)
+        self._sites = weights[:, aquifer.matrices.dofs]
+        self._runs = sensors.runs(site)
+        # A run that no datum depends on needs no solves.
+        self._carried = np.flatnonzero(self._runs.any(axis=0))
+        names = ["head", *(f"change in test {test}" for test in site.tests)]
+        parts = [Part(names[run], site.elements.size, site.elements.points) for run in self._carried]
+        self.state_layout = Layout(parts, self.layout.comm)
+        self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
+
+    def predict(self, parameters: Array) -> Array:
+        reader = self._reader(None, 0, self.data_size, None)
+        return self._read(reader, Flow(self.aquifer, reader.plan, parameters))[1]
+
+    def linearize(self, parameters: Array) -> Linearization:
+        reader = self._reader(None, 0, self.data_size, None)
+        flow = Flow(self.aquifer, reader.plan, parameters)
+        sensitivity = Sensitivity(flow, parameters, self._sites, reader.direct, reader.weights)
+        return Linearization(sensitivity.value, sensitivity.jvp, sensitivity.vjp)
+
+    def initial_state(self, parameters: Array) -> Array:
+        return self._run(None, parameters, self._reader(None, 0, 0, 0.0))[0]
+
+    def advance(self, states: Array, parameters: Array, t0: float, t1: float) -> Array:
+        return self._run(states, parameters, self._reader(t0, 0, 0, t1))[0]
+
+    def observe(self, states: Array, parameters: Array, data: slice) -> Array:
+        return self.forecast(states, parameters, self.times[data.start], data)[1]
+
+    def forecast(self, states: Array, parameters: Array, t0: float, data: slice) -> tuple[Array, Array]:
+        return self._run(states, parameters, self._reader(t0, data.start, data.stop, self.times[data.stop - 1]))
+
+    def _run(self, states: Array | None, parameters: Array, reader: _Reader) -> tuple[Array, Array]:
+        ends = np.empty((len(parameters), self.state_layout.local_size))
+        data = np.empty((len(parameters), reader.direct.shape[0]))
+        for row, vector in enumerate(parameters):
+            start = None
+            if states is not None:
+                start = np.zeros((self.aquifer.run_count, self._sites.shape[1]))
+                start[self._carried] = states[row].reshape(len(self._carried), -1)
+            flow = Flow(self.aquifer, reader.plan, vector, start)
+            ends[row], data[row] = self._read(reader, flow, len(self._carried))
+        return ends, data
+
+    def _read(self, reader: _Reader, flow: Flow, states: int = 0) -> tuple[Array, Array]:
+        """The plan's first probes are states, and the others serve the data."""
+        direct, weights = reader.plan.weights
+        ends, data = direct[:states] @ flow.starts, reader.direct @ (flow.starts @ self._sites.T).ravel()
+        for expansion, on_states, on_sites in zip(flow.expansions(), weights, reader.weights, strict=True):
+            ends += np.tensordot(on_states[:states], expansion.vectors)
+            data += on_sites @ (np.vstack(expansion.vectors) @ self._sites.T).ravel()
+        return ends.ravel(), sum_over(self.layout.comm, data)
+
+    def _new_reader(self, origin: float | None, first: int, stop: int, end: float | None) -> _Reader:
+        """For these data, and for the states at the time `end` if there is one."""
+        wanted = np.column_stack([self.times, self._runs])[first:stop]
+        probes, probe_of_datum = np.unique(wanted, axis=0, return_inverse=True)
+        if end is not None:
+            states = np.column_stack([np.full(len(self._carried), end), np.eye(self.aquifer.run_count)[self._carried]])
+            probes, probe_of_datum = np.vstack([states, probes]), probe_of_datum + len(states)
+        plan = self.aquifer.plan(probes[:, 0], probes[:, 1:], origin)
+        site_count, site_of_datum = self._sites.shape[0], self._site_of_datum[first:stop]
+
+        def on_sites(weights: Array) -> sparse.csr_array:
+            entries = sparse.csr_array(weights.reshape(len(weights), -1))[probe_of_datum].tocoo()
+            places = entries.row, entries.col.astype(int) * site_count + site_of_datum[entries.row]
+            return sparse.csr_array((entries.data, places), (stop - first, entries.shape[1] * site_count))
+
+        direct, weights = plan.weights
+        return _Reader(plan, on_sites(direct), [on_sites(block) for block in weights])

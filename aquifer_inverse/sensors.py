@@ -1,0 +1,100 @@
+"""Where and when heads are read: at points, in wells and over patches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from aquifer_inverse.site import Site, Well
+from geobayes import InputError
+from geobayes.arrays import Array, Indices, Mask
+
+# With no radius given, a reading this near a pumping well's centre is taken to be inside it, in m.
+INSIDE_A_WELL = 0.05
+_ANGLES, _RINGS = 16, 4
+
+
+@dataclass(frozen=True)
+class Sensors:
+    """Arrays with an entry for each datum, in order of time."""
+
+    places: Array
+    time: Array
+    is_drawdown: Mask  # else the head
+    test: NDArray[np.str_]
+    patch_radius: Array  # the datum is the mean over this disc; 0 for a point
+    describe: Callable[[int], str] = "Datum {}".format  # names a datum in errors
+
+    @classmethod
+    def of(
+        cls, x: ArrayLike, y: ArrayLike, time: ArrayLike = 0.0, *, drawdown: ArrayLike = False, test: ArrayLike = "", patch_radius: ArrayLike = 0.0
+    ) -> Sensors:
+        """From arrays that broadcast together."""
+        columns = np.broadcast_arrays(*map(np.asarray, (x, y, time, drawdown, test, patch_radius)))
+        xs, ys, times, is_drawdown, tests, radii = (column.ravel() for column in columns)
+        return cls(np.column_stack([xs, ys]).astype(float), times.astype(float), is_drawdown, tests, radii.astype(float))
+
+    def __post_init__(self) -> None:
+        if (np.diff(self.time, prepend=0.0) < 0).any():
+            raise InputError("Sort the sensors by time, which starts at 0.")
+
+    def runs(self, site: Site) -> Array:
+        """The weight of each run in each datum: see `forcing`."""
+        in_test = self.test[:, None] == np.array(site.tests)
+        if len(site.tests) == 1:
+            in_test[self.test == ""] = True
+        if not in_test.any(axis=1).all():
+            datum = int(in_test.any(axis=1).argmin())
+            raise InputError(
+                f"{self.describe(datum)}: no well has test = {str(self.test[datum])!r}. In a column "
+                f"named test, give one of the wells' tests: {', '.join(site.tests) or 'they have none'}."
+            )
+        return np.column_stack([~self.is_drawdown, in_test * np.where(self.is_drawdown, -1.0, 1.0)[:, None]])
+
+    def inside(self, well: Well) -> Mask:
+        """The point readings that lie within a well that pumps in their test."""
+        distance = np.linalg.norm(self.places - [well.x, well.y], axis=1)
+        pumps = (self.test == well.test) | (self.test == "") | (well.test is None) | well.before_start
+        return pumps & (self.patch_radius == 0) & (distance < (well.radius or INSIDE_A_WELL))
+
+    def weights(self, site: Site) -> tuple[sparse.csr_array, Indices]:
+        """A row of weights on the dofs for each distinct site; and each datum's site."""
+        sites, first, site_of_datum = np.unique(self._discs(site.wells), axis=0, return_index=True, return_inverse=True)
+        centres, (radius, is_ring) = sites[:, :2], sites[:, 2:].T
+        # Rings of equal area, at Gauss points. A well is read on its wall, and a point on itself.
+        nodes, shares = np.polynomial.legendre.leggauss(_RINGS)
+        (wide,) = np.nonzero(radius)
+        radii = radius[wide, None] * np.where(is_ring[wide, None], 1.0, np.sqrt((nodes + 1) / 2))
+        turns = np.exp(2j * np.pi * (np.arange(_ANGLES) + np.arange(_RINGS)[:, None] / _RINGS) / _ANGLES)
+        offsets = radii[:, :, None] * turns
+        around = centres[wide, None, None] + np.stack([offsets.real, offsets.imag], axis=-1)
+        rows, outside = site.elements.at_points(np.vstack([centres, around.reshape(-1, 2)]))
+        if outside[: len(sites)].any():
+            datum = int(first[outside[: len(sites)]].min())
+            x, y = self.places[datum]
+            raise InputError(
+                f"{self.describe(datum)} at ({x:.10g}, {y:.10g}) is outside the domain. "
+                "Correct its x and y, or remove it."
+            )
+        # A disc that crosses the edge is read over its part within the domain.
+        owner = np.concatenate([np.arange(len(sites)), wide.repeat(_RINGS * _ANGLES)])
+        share = np.concatenate([np.where(radius, 1e-300, 1.0), np.tile(shares.repeat(_ANGLES), len(wide))]) * ~outside
+        means = sparse.csr_array((share / np.bincount(owner, share)[owner], (owner, np.arange(len(owner)))))
+        return means @ rows, site_of_datum
+
+    def _discs(self, wells: Sequence[Well]) -> Array:
+        """Each datum's centre and radius, and whether it reads the rim alone."""
+        discs = np.column_stack([self.places, self.patch_radius, np.zeros(len(self.time))])
+        for well in wells:
+            if (inside := self.inside(well)).any():
+                if well.radius is None:
+                    raise InputError(
+                        f"{self.describe(int(inside.argmax()))} is inside well {well.name}, where the "
+                        "head depends on the well's size. Give that well a radius."
+                    )
+                discs[inside] = well.x, well.y, well.radius, 1.0
+        return discs

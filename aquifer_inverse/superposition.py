@@ -1,0 +1,103 @@
+"""Which step responses add up to the head at given times. None of it depends on the parameters."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from aquifer_inverse.forcing import FOR_EVER, Forcing
+from aquifer_inverse.step_response import Series, cover
+from geobayes.arrays import Array, Indices
+
+
+@dataclass
+class Source:
+    """A load and a lift with one schedule. It costs one series of solves, whatever the schedule."""
+
+    load: sparse.csr_array
+    lift: sparse.csr_array
+    times: Array
+    sizes: Array
+    runs: tuple[int, ...]
+    carries: int | None = None  # the run whose starting state, and its imbalance, it also holds
+
+
+@dataclass(frozen=True)
+class Superposition:
+    """The wanted heads are `probes`: each is a time, and a row of weights on the runs.
+
+        probe = sum over sources of (direct * (start + lift) + sum over series of weights . v)
+    """
+
+    sources: list[Source]
+    times: Array
+    runs: Array
+    origin: float
+
+    @classmethod
+    def of(
+        cls, forcing: Forcing, times: Array, runs: Array, *, origin: float, at_rest: bool, balanced: bool
+    ) -> Superposition:
+        """From `origin`, at which the pumping runs are `at_rest` or have states of their own.
+
+        If `balanced`, the background has had for ever to settle.
+        """
+        nothing = sparse.csr_array((1, len(forcing.is_fixed)))
+        starts = [FOR_EVER if balanced else origin] + [origin] * (runs.shape[1] - 1)
+        carriers = [Source(nothing, nothing, np.array([t]), np.ones(1), (r,), r) for r, t in enumerate(starts)]
+        others: dict[object, Source] = {}
+        for pattern in forcing.patterns:
+            begins = starts[pattern.runs[0]]
+            # A state already holds the lifts from before it, but a load goes on acting.
+            wanted = (pattern.times < times.max()) & ((pattern.times >= origin) | (pattern.lift.nnz == 0))
+            at, sizes = np.maximum(pattern.times[wanted], begins), pattern.sizes[wanted]
+            if not sizes.any():
+                continue
+            if (at == begins).all() and pattern.lift.nnz == 0:
+                for run in pattern.runs:
+                    carriers[run].load = carriers[run].load + sizes.sum() * pattern.load
+                continue
+            scale = sizes[np.abs(sizes).argmax()]
+            key = (pattern.runs, at.tobytes(), (sizes / scale).round(14).tobytes())
+            source = others.setdefault(key, Source(nothing, nothing, at, sizes / scale, pattern.runs))
+            source.load, source.lift = source.load + scale * pattern.load, source.lift + scale * pattern.lift
+        carriers = [s for s in carriers if s.carries == 0 or s.load.nnz or not at_rest]
+        return cls([s for s in (*carriers, *others.values()) if runs[:, s.runs].any()], times, runs, origin)
+
+    def _lags(self, source: Source) -> Array:
+        """By probe and step. Zero stands for no effect: not yet, or in another run."""
+        lags = self.times[:, None] - source.times
+        is_felt = self.runs[:, source.runs].any(axis=1, keepdims=True)
+        # A reading at the time of a change, but for round-off, comes just before it.
+        return np.where(is_felt & (lags > 1e-12 * np.abs(self.times[:, None])), lags, 0.0)
+
+    @cached_property
+    def series(self) -> list[tuple[Series, Indices]]:
+        """Each with the sources that it serves."""
+        lags = [np.unique(self._lags(source)) for source in self.sources]
+        return [
+            (series, np.flatnonzero([((own > series.shortest) & (own <= series.longest)).any() for own in lags]))
+            for series in cover(np.concatenate([[0.0], *lags]))
+        ]
+
+    def weights(self, *, integrated: bool = False) -> tuple[Array, list[Array]]:
+        """`direct`, by probe and source; and for each series, weights by probe, term and source.
+
+        `integrated` gives the probes' integrals over time, from the origin.
+        """
+        direct = np.zeros((len(self.times), len(self.sources)))
+        weights = [np.zeros((len(self.times), series.terms, len(served))) for series, served in self.series]
+        elapsed = self.times - self.origin if integrated else np.ones(len(self.times))
+        for number, source in enumerate(self.sources):
+            share, lags = self.runs[:, source.runs].sum(axis=1), self._lags(source)
+            acting = (lags if integrated else lags > 0) @ source.sizes if source.carries is None else elapsed
+            direct[:, number] = share * acting
+            for (series, served), block in zip(self.series, weights, strict=True):
+                for place in np.flatnonzero(served == number):
+                    for step_lags, size in zip(lags.T, source.sizes, strict=True):
+                        scale = share * size * (elapsed if series.shift == 0 else 1.0)
+                        block[:, :, place] += scale[:, None] * series.coefficients(step_lags, integrated=integrated)
+        return direct, weights

@@ -1,0 +1,1 @@
+"""Ensemble methods. Nothing here knows of meshes or files."""

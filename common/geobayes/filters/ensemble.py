@@ -1,0 +1,40 @@
+"""An ensemble as a law: what a filter returns in place of a Gaussian."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from geobayes.arrays import Array, Mask
+from geobayes.parallel.groups import Groups
+from geobayes.parallel.layout import Layout, sum_over
+from geobayes.parallel.members import own_members
+from geobayes.parallel.streams import Stream
+
+
+class Ensemble:
+    """`block` has a row for each of this group's members. `alive` marks the usable ones, of all."""
+
+    def __init__(self, layout: Layout, groups: Groups, block: Array, alive: Mask) -> None:
+        self.layout, self.groups, self.block, self.alive = layout, groups, block, alive
+        self._own = own_members(groups, len(alive))
+        usable = block[alive[self._own]]
+        self.mean = sum_over(groups.across, usable.sum(axis=0)) / alive.sum()
+        squares = sum_over(groups.across, ((usable - self.mean) ** 2).sum(axis=0))
+        self._variance = squares / (alive.sum() - 1)
+
+    def variance(self) -> Array:
+        return self._variance
+
+    def sd(self) -> Array:
+        return np.sqrt(self._variance)
+
+    def draw(self, stream: Stream, members: Sequence[int]) -> Array:
+        """The usable members in turn, on every group. They are already random, so `stream` is idle."""
+        numbers = np.flatnonzero(self.alive)[np.asarray(members, int) % self.alive.sum()]
+        held = np.isin(numbers, self._own)
+        rows = np.zeros((len(numbers), self.block.shape[1]))
+        rows[held] = self.block[numbers[held] - self._own.start]
+        return sum_over(self.groups.across, rows)
+
+    def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
+        return self.draw(stream, members) - self.mean

@@ -1,0 +1,253 @@
+"""The sequential Gauss-Markov-Kalman filter, and the iterated smoother.
+
+Both take the data in windows: the filter in several, the smoother in one. A window's likelihood
+enters in steps, whose powers add up to 1, and the members are run again after each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+from scipy.spatial import distance
+
+from geobayes.arrays import Array
+from geobayes.errors import InputError, SolveError
+from geobayes.evolution import Evolution
+from geobayes.filters.ensemble import Ensemble
+from geobayes.filters.update import Update, gaspari_cohn
+from geobayes.gaussian import Gaussian
+from geobayes.parallel.groups import Groups
+from geobayes.parallel.layout import Layout
+from geobayes.parallel.members import map_columns, own_members
+from geobayes.parallel.streams import Stream
+from geobayes.posterior import Posterior
+
+type Form = Literal["perturbed", "square-root"]
+
+MAX_FAILED_SHARE = 0.05
+_CHUNK_ENTRIES = 2_000_000  # of a gain matrix held at once
+
+
+@dataclass(frozen=True)
+class FilterSettings:
+    members: int = 200
+    form: Form = "square-root"
+    windows: int | None = 4  # at most; None makes one of each time, or of each datum
+    steps: int | None = None  # in each window; None picks them from the misfit
+    inflation: float | None = None  # of anomalies after each step; None makes up for `members`
+    localisation: float | None = None  # the distance at which a datum's pull falls to zero
+    process_noise: Gaussian | None = None  # added to the state, with this covariance per unit time
+    restart: bool = False  # run an Evolution from its start in each window, as a plain Model
+
+
+@dataclass(frozen=True)
+class Assimilation:
+    parameters: Ensemble
+    states: Ensemble | None  # at the last time, if the state was filtered
+    predicted: Array  # the data of each usable member
+    failed: list[int]  # the numbers of the others
+    steps: list[list[float]]  # the powers of the likelihood, in each window
+    misfits: list[float]  # the mean squared whitened residual that each step met
+
+
+def gmkf(
+    posterior: Posterior,
+    groups: Groups | None = None,
+    settings: FilterSettings | None = None,
+    *,
+    stream: Stream,
+    watch: Callable[[slice, Ensemble, Ensemble | None], None] | None = None,
+) -> Assimilation:
+    """On an Evolution it updates states and parameters together; on a Model, the parameters.
+
+    `watch` gets each window's data, parameters and states, after its update.
+    """
+    groups = groups or Groups.single(posterior.prior.layout.comm)
+    run = _Run(posterior, groups, settings or FilterSettings(), stream.child("ensemble"))
+    steps = []
+    for number, window in enumerate(run.windows):
+        steps.append(run.assimilate(window, f"Window {number + 1} of {len(run.windows)}"))
+        if watch:
+            watch(window, *run.ensembles())
+    if run.settings.process_noise is None:
+        run.predict_all("Final run")  # the members' own data, and not a regression's
+    failed = np.flatnonzero(~run.alive).tolist()
+    return Assimilation(*run.ensembles(), run.predicted[run.alive], failed, steps, run.misfits)
+
+
+def smoother(
+    posterior: Posterior,
+    groups: Groups | None = None,
+    settings: FilterSettings | None = None,
+    *,
+    stream: Stream,
+) -> Assimilation:
+    """All data at once, in as many steps as they need."""
+    settings = replace(settings or FilterSettings(), windows=1, restart=True)
+    return gmkf(posterior, groups, settings, stream=stream)
+
+
+def next_power(residuals: Array, done: float) -> float:
+    """The largest power of the likelihood that a linear update can be trusted with.
+
+    It keeps the members' tempered misfit, or its spread, to what noise alone would give (Iglesias
+    and Yang's controller). Powers never fall below half the sum so far, which bounds their number.
+    """
+    misfits, count = (residuals**2).sum(axis=1), residuals.shape[1]
+    trusted = max(count / misfits.mean(), np.sqrt(2 * count) / misfits.std()) if misfits.std() > 0 else 1.0
+    power = max(trusted, done / 2, 1e-12)
+    return 1 - done if done + 1.25 * power >= 1 else float(power)
+
+
+@dataclass
+class _Run:
+    """`parameters` and `states` hold this group's members. `predicted` holds everyone's."""
+
+    posterior: Posterior
+    groups: Groups
+    settings: FilterSettings
+    stream: Stream
+    misfits: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        settings, model = self.settings, self.posterior.model
+        self.evolution = model if isinstance(model, Evolution) and not settings.restart else None
+        if settings.members < 2:
+            raise InputError("An ensemble needs at least 2 members.")
+        if settings.process_noise is not None and self.evolution is None:
+            raise InputError("Process noise needs a state that is filtered in time.")
+        if settings.localisation is not None and model.data_places is None:
+            raise InputError("Localisation needs the model's data_places.")
+        self.own = own_members(self.groups, settings.members)
+        self.alive = np.ones(settings.members, bool)
+        self.noise = self.posterior.tempered_noise
+        self.parameters = self.posterior.tempered_prior.draw(self.stream.child("prior"), self.own)
+        self.states: Array | None = None
+        self.time = self.evolution.start if self.evolution else 0.0
+        self.predicted = np.zeros((settings.members, model.data_size))
+        times = model.times if isinstance(model, Evolution) else np.arange(model.data_size)
+        self.windows = _windows(times, settings.windows)
+
+    def assimilate(self, window: slice, title: str) -> list[float]:
+        if self.evolution and (noise := self.settings.process_noise):
+            # The whole window's noise enters at its start, so that each step sees the same draw.
+            shocks = noise.deviations(self.stream.child(f"process {window.start}"), self.own)
+            self.states = self._start_states() + shocks * np.sqrt(self._end_time(window) - self.time)
+        powers: list[float] = []
+        while sum(powers) < 1 - 1e-12:
+            end_states = self._forecast(window, f"{title}, step {len(powers) + 1}")
+            residuals = self._whitened(window)
+            self.misfits.append(float(np.mean(residuals**2)))
+            steps = self.settings.steps
+            powers.append(1 / steps if steps else self.groups.agree(next_power(residuals, sum(powers))))
+            perturbations = None
+            if self.settings.form == "perturbed":
+                stream = self.stream.child(f"noise {len(powers)}")
+                perturbations = stream.normal(np.flatnonzero(self.alive).tolist(), window)
+            if self.evolution and sum(powers) >= 1 - 1e-12:
+                self.states, self.time = end_states, self._end_time(window)
+            self._update(Update.of(residuals * np.sqrt(powers[-1]), perturbations), window)
+        return powers
+
+    def predict_all(self, title: str) -> None:
+        self._run_members(lambda row: self.posterior.model.predict(self.parameters[row]), slice(None), title)
+
+    def ensembles(self) -> tuple[Ensemble, Ensemble | None]:
+        parameters = Ensemble(self.posterior.prior.layout, self.groups, self.parameters, self.alive)
+        if self.evolution is None or self.states is None:
+            return parameters, None
+        return parameters, Ensemble(self.evolution.state_layout, self.groups, self.states, self.alive)
+
+    def _forecast(self, window: slice, title: str) -> Array | None:
+        """Fills in the window's predicted data, and returns the states at its end."""
+        evolution = self.evolution
+        if evolution is None:
+            self.predict_all(title)
+            return None
+        ends = np.zeros((len(self.own), evolution.state_layout.local_size))
+
+        def forecast(row: int) -> Array:
+            parameters = self.parameters[row : row + 1]
+            start = evolution.initial_state(parameters) if self.states is None else self.states[row : row + 1]
+            (ends[row],), (data,) = evolution.forecast(start, parameters, self.time, window)
+            return data
+
+        self._run_members(forecast, window, title)
+        return ends
+
+    def _start_states(self) -> Array:
+        assert self.evolution is not None
+        if self.states is not None:
+            return self.states
+        return self.groups.attempt(lambda: self.evolution.initial_state(self.parameters))  # type: ignore[union-attr]
+
+    def _end_time(self, window: slice) -> float:
+        assert self.evolution is not None
+        return float(self.evolution.times[window.stop - 1])
+
+    def _run_members(self, predict: Callable[[int], Array], data: slice, title: str) -> None:
+        """A member that fails keeps its number, and so its noise, but takes no further part."""
+
+        def work(members: range) -> Array:
+            rows = np.full((len(members), self.predicted[:, data].shape[1]), np.nan)
+            for row, member in zip(rows, members, strict=True):
+                try:
+                    row[:] = predict(member - self.own.start) if self.alive[member] else np.nan
+                except SolveError:
+                    continue
+            return rows
+
+        rows = self.groups.deal(len(self.alive), work, batch=4, title=title)
+        self.alive = self.alive & (np.abs(rows) < 1e100).all(axis=1)
+        self.predicted[:, data] = rows
+        if len(failed := np.flatnonzero(~self.alive)) > MAX_FAILED_SHARE * len(self.alive):
+            raise SolveError(
+                f"The model has no solution for {len(failed)} of {len(self.alive)} members (the first "
+                f"is number {failed[0]}). Narrow the priors to values that are physically possible."
+            )
+
+    def _whitened(self, window: slice) -> Array:
+        """The window's residuals, less what the earlier data's residuals say of their noise."""
+        if self.noise.is_white:
+            offset = self.noise.mean[window] - self.posterior.data[window]
+            return (self.predicted[self.alive, window] + offset) / self.noise.sd()[window]
+        return self.noise.whiten(self.posterior.residual(self.predicted[self.alive]))[:, window]
+
+    def _update(self, update: Update, window: slice) -> None:
+        settings, places = self.settings, self.posterior.model.data_places
+
+        def change(columns: Array, where: Array | None) -> Array:
+            updated, width = columns.copy(), max(_CHUNK_ENTRIES // (window.stop - window.start), 1)
+            for first in range(0, columns.shape[1], width):
+                chunk, taper = slice(first, first + width), None
+                if settings.localisation and places is not None and where is not None:
+                    # A single value is nowhere, so every datum reaches it.
+                    apart = np.nan_to_num(distance.cdist(places[window], where[chunk]))
+                    taper = gaspari_cohn(apart, settings.localisation)
+                updated[self.alive, chunk] = update.apply(columns[self.alive, chunk], taper, settings.inflation)
+            return updated
+
+        def spread_change(block: Array, layout: Layout) -> Array:
+            where = layout.places(places.shape[1]) if settings.localisation and places is not None else None
+            return map_columns(
+                self.groups, block, len(self.alive),
+                lambda columns, own: change(columns, None if where is None else where[own]),
+            )
+
+        self.parameters = spread_change(self.parameters, self.posterior.prior.layout)
+        if self.evolution and self.states is not None:
+            self.states = spread_change(self.states, self.evolution.state_layout)
+        if self.evolution and (settings.process_noise or not self.noise.is_white):
+            past = slice(0, window.stop)  # these cannot be run again, so they join the state
+            self.predicted[:, past] = change(self.predicted[:, past], None if places is None else places[past])
+
+
+def _windows(times: Array, most: int | None) -> list[slice]:
+    """Runs of about equally many data. Data that share a time stay together."""
+    ends = np.append(np.flatnonzero(np.diff(times)) + 1, len(times))
+    if most is not None and len(ends) > most:
+        ends = np.unique(ends[np.searchsorted(ends, np.arange(1, most + 1) * len(times) / most)])
+    return [slice(int(first), int(stop)) for first, stop in zip([0, *ends], ends, strict=False)]
