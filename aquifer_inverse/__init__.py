@@ -6,4 +6,14 @@ from aquifer_inverse.model import AquiferModel
 from aquifer_inverse.sensors import Sensors
 from aquifer_inverse.site import Boundary, Site, Well
 
-__all__ = ["AquiferModel", "Boundary", "HeadElements", "Sensors", "Site", "Sizing", "Well", "mesh_disc", "mesh_outline"]
+__all__ = [
+    "AquiferModel",
+    "Boundary",
+    "HeadElements",
+    "Sensors",
+    "Site",
+    "Sizing",
+    "Well",
+    "mesh_disc",
+    "mesh_outline",
+]

@@ -20,10 +20,14 @@ class Domain:
     zones: dict[str, Mask] = field(default_factory=dict)  # by cell
 
     @classmethod
-    def ordered(cls, points: Array, cells: Indices, edges: Mapping[str, Indices], zones: Mapping[str, Mask]) -> Domain:
+    def ordered(
+        cls, points: Array, cells: Indices, edges: Mapping[str, Indices], zones: Mapping[str, Mask]
+    ) -> Domain:
         """Drops unused points, and numbers the rest so that any run of cells is a compact region."""
         used = np.unique(cells)
-        order = csgraph.reverse_cuthill_mckee(adjacency(cells, len(points))[used][:, used], symmetric_mode=True)
+        order = csgraph.reverse_cuthill_mckee(
+            adjacency(cells, len(points))[used][:, used], symmetric_mode=True
+        )
         number = np.full(len(points), -1)
         number[used[order]] = np.arange(len(used))
         corners = np.sort(number[cells], axis=1)
@@ -38,4 +42,7 @@ class Domain:
 def adjacency(cells: Indices, vertices: int) -> sparse.csr_array:
     """Nonzero for each pair of vertices that an edge joins."""
     rows, columns = cells.repeat(2, axis=1).ravel(), cells[:, [1, 2, 0, 2, 0, 1]].ravel()
-    return sparse.csr_array((np.ones(len(rows)), (rows.astype(np.int32), columns.astype(np.int32))), (vertices, vertices))
+    return sparse.csr_array(
+        (np.ones(len(rows)), (rows.astype(np.int32), columns.astype(np.int32))),
+        (vertices, vertices),
+    )

@@ -46,18 +46,24 @@ class HeadElements:
 
     @cached_property
     def vertex_dofs(self) -> Indices:
-        return np.searchsorted(self._dof_keys, np.arange(len(self.mesh.points)) * (len(self.mesh.points) + 1))
+        return np.searchsorted(
+            self._dof_keys, np.arange(len(self.mesh.points)) * (len(self.mesh.points) + 1)
+        )
 
     def edge_dofs(self, edges: Indices) -> Indices:
         """Of each pair of vertices: its two ends, and then its middle."""
-        return np.searchsorted(self._dof_keys, self._keys(edges[:, [[0, 0], [1, 1], [0, 1]][: self.degree + 1]]))
+        return np.searchsorted(
+            self._dof_keys, self._keys(edges[:, [[0, 0], [1, 1], [0, 1]][: self.degree + 1]])
+        )
 
     @cached_property
     def from_vertices(self) -> sparse.csr_array:
         """Interpolates a piecewise-linear field to the dofs."""
         ends = np.column_stack(np.divmod(self._dof_keys, len(self.mesh.points)))
         rows = np.arange(self.size).repeat(2)
-        return sparse.csr_array((np.full(ends.size, 0.5), (rows, ends.ravel())), (self.size, len(self.mesh.points)))
+        return sparse.csr_array(
+            (np.full(ends.size, 0.5), (rows, ends.ravel())), (self.size, len(self.mesh.points))
+        )
 
     @cached_property
     def points(self) -> Array:

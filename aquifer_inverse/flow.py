@@ -29,7 +29,9 @@ class Aquifer:
         known = {*site.values, *(quantity_of(part.name) for part in layout.parts)}
         self.terms = physics.terms(known)
         if "conduction" not in self.terms or not (site.steady or "storage" in self.terms):
-            raise InputError("An aquifer needs conductivity, thickness and, unless steady, storage.")
+            raise InputError(
+                "An aquifer needs conductivity, thickness and, unless steady, storage."
+            )
         self.starts_balanced = site.steady or "initial_head" not in known
         # The layer that leaks stands at the initial head, unless it has its own.
         self.leaks_toward = next((name for name in physics.HEADS[::-1] if name in known), None)
@@ -50,7 +52,9 @@ class Aquifer:
         from_start = origin is None
         start = FOR_EVER if self.site.steady else 0.0
         superposition = Superposition.of(
-            self.forcing, times, runs,
+            self.forcing,
+            times,
+            runs,
             origin=start if origin is None else origin,
             at_rest=from_start,
             balanced=from_start and self.starts_balanced,
@@ -100,7 +104,9 @@ class Expansion:
 class Flow:
     """The responses to a plan's sources. Vectors are this rank's slice of the dofs."""
 
-    def __init__(self, aquifer: Aquifer, plan: Plan, parameters: Array, states: Array | None = None) -> None:
+    def __init__(
+        self, aquifer: Aquifer, plan: Plan, parameters: Array, states: Array | None = None
+    ) -> None:
         self.aquifer, self.plan, self.values = aquifer, plan, aquifer.properties.values(parameters)
         self.matrices = matrices = aquifer.matrices
         entries = {name: matrices.entries(name, self.values[name]) for name in aquifer.terms}
@@ -124,7 +130,10 @@ class Flow:
         return {name: vector for name, vector in vectors.items() if name in self.term_matrices}
 
     def inflows(self) -> dict[str, Array]:
-        return {n: self.matrices.apply(self.term_matrices[n], v[None])[0] for n, v in self.acted_on().items()}
+        return {
+            n: self.matrices.apply(self.term_matrices[n], v[None])[0]
+            for n, v in self.acted_on().items()
+        }
 
     def mass(self, block: Array) -> Array:
         return self.matrices.apply(self.term_matrices["storage"], block)
@@ -136,10 +145,17 @@ class Flow:
     def expansions(self) -> Iterator[Expansion]:
         for series, served in self.plan.superposition.series:
             entries = self._stiffness + series.shift * self._mass
-            factor, loads = self.matrices.factor(entries), self._loads[served] * self.matrices.is_free
+            factor, loads = (
+                self.matrices.factor(entries),
+                self._loads[served] * self.matrices.is_free,
+            )
             vectors, solved = series.expand(self.solver(factor), self.mass, loads[None])
             # A matrix that is singular but for round-off factors without complaint.
-            left = self.matrices.apply(self.matrices.matrix(entries), vectors[0]) * self.matrices.is_free - loads
+            left = (
+                self.matrices.apply(self.matrices.matrix(entries), vectors[0])
+                * self.matrices.is_free
+                - loads
+            )
             dot = self.aquifer.layout.dot
             if not dot(left.ravel(), left.ravel()) <= 1e-8 * dot(loads.ravel(), loads.ravel()):
                 raise SolveError("The flow equation has no solution: the water has no outlet.")

@@ -54,7 +54,9 @@ class Forcing:
                     rivers[boundary.name] = mass = boundary.conductance * mass
                 load = sparse.csr_array([mass @ profile])
             times, sizes = changes(boundary.value)
-            patterns.append(Pattern(boundary.name, load, lift, np.array([FOR_EVER]), sizes[:1], (0,)))
+            patterns.append(
+                Pattern(boundary.name, load, lift, np.array([FOR_EVER]), sizes[:1], (0,))
+            )
             patterns.append(Pattern(boundary.name, load, lift, times[1:], sizes[1:], (0,)))
         if len(site.far_edges):
             fixed_dofs["far field"] = far = elements.edge_mass(site.far_edges).diagonal() > 0
@@ -70,8 +72,16 @@ class Forcing:
                 )
             (times, sizes), sink = changes(well.rate), -at_wells[[i]]
             if well.before_start:
-                patterns.append(Pattern("wells", sink, nothing, np.array([FOR_EVER]), sizes[:1], (0,)))
+                patterns.append(
+                    Pattern("wells", sink, nothing, np.array([FOR_EVER]), sizes[:1], (0,))
+                )
                 times, sizes = times[1:], sizes[1:]
             runs = tuple(1 + j for j, test in enumerate(site.tests) if well.test in (None, test))
-            patterns.append(Pattern("wells", sink, nothing, times + (FOR_EVER if site.steady else 0), sizes, runs))
-        return cls([pattern for pattern in patterns if pattern.sizes.any()], is_fixed, rivers, fixed_dofs)
+            patterns.append(
+                Pattern(
+                    "wells", sink, nothing, times + (FOR_EVER if site.steady else 0), sizes, runs
+                )
+            )
+        return cls(
+            [pattern for pattern in patterns if pattern.sizes.any()], is_fixed, rivers, fixed_dofs
+        )

@@ -24,15 +24,23 @@ class Matrices:
     their entries are arrays in one shared pattern.
     """
 
-    def __init__(self, elements: HeadElements, forcing: Forcing, terms: dict[str, Term], comm: MPI.Intracomm) -> None:
+    def __init__(
+        self, elements: HeadElements, forcing: Forcing, terms: dict[str, Term], comm: MPI.Intracomm
+    ) -> None:
         self.cells = own_slice(len(elements.mesh.cells), comm)
         self.dofs = own_slice(elements.size, comm)
-        rivers = sum(forcing.rivers.values(), sparse.csr_array((elements.size,) * 2))[self.dofs].tocoo()
+        rivers = sum(forcing.rivers.values(), sparse.csr_array((elements.size,) * 2))[
+            self.dofs
+        ].tocoo()
         cell_dofs, owned = elements.cell_dofs[self.cells], np.arange(elements.size)[self.dofs]
         touched = np.concatenate([cell_dofs.ravel(), owned, rivers.col])
-        self.halo = Prolongation(selection(touched, elements.size), slice_bounds(elements.size, comm.size), comm)
+        self.halo = Prolongation(
+            selection(touched, elements.size), slice_bounds(elements.size, comm.size), comm
+        )
         self.size = size = len(self.halo.columns)
-        self.cell_dofs, owned, river_columns = (np.searchsorted(self.halo.columns, d) for d in (cell_dofs, owned, rivers.col))
+        self.cell_dofs, owned, river_columns = (
+            np.searchsorted(self.halo.columns, d) for d in (cell_dofs, owned, rivers.col)
+        )
 
         in_cells = (self.cell_dofs[:, :, None] * size + self.cell_dofs[:, None, :]).ravel()
         in_rivers, on_diagonal = owned[rivers.row] * size + river_columns, owned * (size + 1)
@@ -43,8 +51,14 @@ class Matrices:
 
         integrands = {term.integrand for term in terms.values()}
         blocks = _cell_matrices(elements, self.cells, integrands)
-        places = np.searchsorted(keys, in_cells), np.arange(len(cell_dofs)).repeat(cell_dofs.shape[1] ** 2)
-        maps = {f: sparse.csr_array((b.ravel(), places), (len(keys), len(cell_dofs))) for f, b in blocks.items()}
+        places = (
+            np.searchsorted(keys, in_cells),
+            np.arange(len(cell_dofs)).repeat(cell_dofs.shape[1] ** 2),
+        )
+        maps = {
+            f: sparse.csr_array((b.ravel(), places), (len(keys), len(cell_dofs)))
+            for f, b in blocks.items()
+        }
         self._blocks = {name: blocks[term.integrand] for name, term in terms.items()}
         self._maps = {name: maps[term.integrand] for name, term in terms.items()}
 
@@ -77,7 +91,11 @@ class Matrices:
         at_cells = self.halo.fetch(vectors).T[self.cell_dofs]
         columns = self.cell_dofs[:, :, None] + self.size * np.arange(len(vectors))
         starts = columns[0].size * np.arange(len(columns) + 1, dtype=np.int32)
-        entries = ((self._blocks[term] @ at_cells).ravel(), columns.ravel().astype(np.int32), starts)
+        entries = (
+            (self._blocks[term] @ at_cells).ravel(),
+            columns.ravel().astype(np.int32),
+            starts,
+        )
         return sparse.csr_array(entries, (len(columns), self.size * len(vectors)))
 
 
@@ -87,9 +105,13 @@ def _cell_matrices(elements: HeadElements, cells: slice, integrands: set) -> dic
     mesh = NodeMesh.plain(elements.mesh.points[vertices], corners).to_dolfinx(MPI.COMM_SELF)
     space = dolfinx.fem.functionspace(mesh, ("DG", elements.degree))
     dofs = space.dofmap.list[np.argsort(mesh.topology.original_cell_index)]
-    rows, columns = (index.ravel() for index in np.broadcast_arrays(dofs[:, :, None], dofs[:, None, :]))
+    rows, columns = (
+        index.ravel() for index in np.broadcast_arrays(dofs[:, :, None], dofs[:, None, :])
+    )
     u, v = ufl.TrialFunction(space), ufl.TestFunction(space)
     return {
-        integrand: LocalMatrix(integrand(u, v) * ufl.dx).assemble()[rows, columns].reshape(*dofs.shape, -1)
+        integrand: LocalMatrix(integrand(u, v) * ufl.dx)
+        .assemble()[rows, columns]
+        .reshape(*dofs.shape, -1)
         for integrand in integrands
     }

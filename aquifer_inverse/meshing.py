@@ -33,7 +33,9 @@ class Sizing:
     def at(self, points: Array) -> Array:
         sizes = np.full(len(points), float(self.largest))
         if self.focus:
-            sizes += self.grading * np.maximum(np.linalg.norm(points - self.focus[0], axis=1) - self.focus[1], 0)
+            sizes += self.grading * np.maximum(
+                np.linalg.norm(points - self.focus[0], axis=1) - self.focus[1], 0
+            )
         if len(self.wells):
             distance, nearest = KDTree(self.wells[:, :2]).query(points)
             sizes = np.minimum(sizes, self.grading * np.maximum(distance, self.wells[nearest, 2]))
@@ -71,7 +73,10 @@ def mesh_outline(rings: Sequence[Array], sizing: Sizing) -> Domain:
         geometry, lines, loops = gmsh.model.geo, [], []
         for ring in rings:
             corners = [geometry.addPoint(x, y, 0) for x, y in local(ring)]
-            sides = [geometry.addLine(a, b) for a, b in zip(corners, [*corners[1:], corners[0]], strict=True)]
+            sides = [
+                geometry.addLine(a, b)
+                for a, b in zip(corners, [*corners[1:], corners[0]], strict=True)
+            ]
             lines += sides
             loops.append(geometry.addCurveLoop(sides))
         surface = geometry.addPlaneSurface(loops)
@@ -84,7 +89,9 @@ def mesh_outline(rings: Sequence[Array], sizing: Sizing) -> Domain:
         formulas = [f"{sizing.largest:f}"]
         if sizing.focus:
             formulas[0] += f" + {sizing.grading} * Max({distance(origin)} - {sizing.focus[1]:f}, 0)"
-        formulas += [f"{sizing.grading} * Max({distance(well[:2])}, {well[2]:f})" for well in sizing.wells]
+        formulas += [
+            f"{sizing.grading} * Max({distance(well[:2])}, {well[2]:f})" for well in sizing.wells
+        ]
         fields = gmsh.model.mesh.field
         tags = [fields.add("MathEval") for _ in formulas]
         for tag, formula in zip(tags, formulas, strict=True):
@@ -99,10 +106,15 @@ def mesh_outline(rings: Sequence[Array], sizing: Sizing) -> Domain:
         try:
             gmsh.model.mesh.generate(2)
         except Exception as error:  # Gmsh raises nothing more exact
-            raise InputError(f"domain: Gmsh cannot mesh it ({error}). Simplify the outline.") from None
+            raise InputError(
+                f"domain: Gmsh cannot mesh it ({error}). Simplify the outline."
+            ) from None
         points, rows_of = gmsh_points(gmsh)
         cells = rows_of(gmsh.model.mesh.getElementsByType(2, surface)[1]).reshape(-1, 3)
-        edges = {str(i): rows_of(gmsh.model.mesh.getElementsByType(1, line)[1]).reshape(-1, 2) for i, line in enumerate(lines)}
+        edges = {
+            str(i): rows_of(gmsh.model.mesh.getElementsByType(1, line)[1]).reshape(-1, 2)
+            for i, line in enumerate(lines)
+        }
     # Gmsh may step over a well that is small beside the cells around it.
     return refine(Domain.ordered(points[:, :2] + origin, cells, edges, {}), sizing)
 
@@ -150,6 +162,10 @@ def refine(domain: Domain, sizing: Sizing) -> Domain:
     for name, pairs in edges.items():
         while (cut := np.isin(key(pairs), split)).any():
             middle = midpoint[np.searchsorted(split, key(pairs[cut]))]
-            pairs = np.vstack([pairs[~cut], *(np.column_stack([pairs[cut, end], middle]) for end in (0, 1))])
+            pairs = np.vstack(
+                [pairs[~cut], *(np.column_stack([pairs[cut, end], middle]) for end in (0, 1))]
+            )
         edges[name] = pairs
-    return Domain.ordered(points, cells, edges, {name: zone[parent] for name, zone in domain.zones.items()})
+    return Domain.ordered(
+        points, cells, edges, {name: zone[parent] for name, zone in domain.zones.items()}
+    )

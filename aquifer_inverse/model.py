@@ -42,7 +42,9 @@ class AquiferModel(Evolution):
         # A run that no datum depends on needs no solves.
         self._carried = np.flatnonzero(self._runs.any(axis=0))
         names = ["head", *(f"change in test {test}" for test in site.tests)]
-        parts = [Part(names[run], site.elements.size, site.elements.points) for run in self._carried]
+        parts = [
+            Part(names[run], site.elements.size, site.elements.points) for run in self._carried
+        ]
         self.state_layout = Layout(parts, self.layout.comm)
         self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
 
@@ -65,8 +67,12 @@ class AquiferModel(Evolution):
     def observe(self, states: Array, parameters: Array, data: slice) -> Array:
         return self.forecast(states, parameters, self.times[data.start], data)[1]
 
-    def forecast(self, states: Array, parameters: Array, t0: float, data: slice) -> tuple[Array, Array]:
-        return self._run(states, parameters, self._reader(t0, data.start, data.stop, self.times[data.stop - 1]))
+    def forecast(
+        self, states: Array, parameters: Array, t0: float, data: slice
+    ) -> tuple[Array, Array]:
+        return self._run(
+            states, parameters, self._reader(t0, data.start, data.stop, self.times[data.stop - 1])
+        )
 
     def _run(self, states: Array | None, parameters: Array, reader: _Reader) -> tuple[Array, Array]:
         ends = np.empty((len(parameters), self.state_layout.local_size))
@@ -83,18 +89,27 @@ class AquiferModel(Evolution):
     def _read(self, reader: _Reader, flow: Flow, states: int = 0) -> tuple[Array, Array]:
         """The plan's first probes are states, and the others serve the data."""
         direct, weights = reader.plan.weights
-        ends, data = direct[:states] @ flow.starts, reader.direct @ (flow.starts @ self._sites.T).ravel()
-        for expansion, on_states, on_sites in zip(flow.expansions(), weights, reader.weights, strict=True):
+        ends, data = (
+            direct[:states] @ flow.starts,
+            reader.direct @ (flow.starts @ self._sites.T).ravel(),
+        )
+        for expansion, on_states, on_sites in zip(
+            flow.expansions(), weights, reader.weights, strict=True
+        ):
             ends += np.tensordot(on_states[:states], expansion.vectors)
             data += on_sites @ (np.vstack(expansion.vectors) @ self._sites.T).ravel()
         return ends.ravel(), sum_over(self.layout.comm, data)
 
-    def _new_reader(self, origin: float | None, first: int, stop: int, end: float | None) -> _Reader:
+    def _new_reader(
+        self, origin: float | None, first: int, stop: int, end: float | None
+    ) -> _Reader:
         """For these data, and for the states at the time `end` if there is one."""
         wanted = np.column_stack([self.times, self._runs])[first:stop]
         probes, probe_of_datum = np.unique(wanted, axis=0, return_inverse=True)
         if end is not None:
-            states = np.column_stack([np.full(len(self._carried), end), np.eye(self.aquifer.run_count)[self._carried]])
+            states = np.column_stack(
+                [np.full(len(self._carried), end), np.eye(self.aquifer.run_count)[self._carried]]
+            )
             probes, probe_of_datum = np.vstack([states, probes]), probe_of_datum + len(states)
         plan = self.aquifer.plan(probes[:, 0], probes[:, 1:], origin)
         site_count, site_of_datum = self._sites.shape[0], self._site_of_datum[first:stop]
@@ -102,7 +117,9 @@ class AquiferModel(Evolution):
         def on_sites(weights: Array) -> sparse.csr_array:
             entries = sparse.csr_array(weights.reshape(len(weights), -1))[probe_of_datum].tocoo()
             places = entries.row, entries.col.astype(int) * site_count + site_of_datum[entries.row]
-            return sparse.csr_array((entries.data, places), (stop - first, entries.shape[1] * site_count))
+            return sparse.csr_array(
+                (entries.data, places), (stop - first, entries.shape[1] * site_count)
+            )
 
         direct, weights = plan.weights
         return _Reader(plan, on_sites(direct), [on_sites(block) for block in weights])

@@ -12,7 +12,14 @@ import ufl
 from ufl.core.expr import Expr
 
 # Quantities with one value in each cell, and those that are heads.
-PROPERTIES = ("conductivity", "thickness", "specific_storage", "specific_yield", "leakage_resistance", "recharge")
+PROPERTIES = (
+    "conductivity",
+    "thickness",
+    "specific_storage",
+    "specific_yield",
+    "leakage_resistance",
+    "recharge",
+)
 HEADS = ("initial_head", "leakage_head")
 
 

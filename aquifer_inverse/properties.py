@@ -34,28 +34,40 @@ class _Link:
 
 
 class Properties:
-    def __init__(self, site: Site, layout: Layout, matrices: Matrices, terms: dict[str, physics.Term]) -> None:
+    def __init__(
+        self, site: Site, layout: Layout, matrices: Matrices, terms: dict[str, physics.Term]
+    ) -> None:
         self.layout, self.terms = layout, terms
         self._links = [_link(part, site, layout, matrices) for part in layout.parts]
         self._base: dict[str, Array] = {}
         for quantity in {*site.values, *(link.quantity for link in self._links)}:
             is_head = quantity in physics.HEADS
             count = site.elements.size if is_head else len(site.elements.mesh.cells)
-            own = [k for k in self._links if k.quantity == quantity and not k.name.endswith("_change")]
+            own = [
+                k for k in self._links if k.quantity == quantity and not k.name.endswith("_change")
+            ]
             if not own and quantity not in site.values:
                 raise InputError(f"A change of {quantity} needs a value or a prior to change.")
-            value = site.detail.get(quantity, float(own[0].is_log)) if own else site.values[quantity]
-            self._base[quantity] = np.broadcast_to(value, count)[matrices.dofs if is_head else matrices.cells]
+            value = (
+                site.detail.get(quantity, float(own[0].is_log)) if own else site.values[quantity]
+            )
+            self._base[quantity] = np.broadcast_to(value, count)[
+                matrices.dofs if is_head else matrices.cells
+            ]
 
     def values(self, parameters: Array) -> dict[str, Array]:
         """Each quantity, and each term's coefficient."""
         values, parts = dict(self._base), self.layout.split(parameters)
-        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):  # the solver refuses these
+        with np.errstate(
+            over="ignore", divide="ignore", invalid="ignore"
+        ):  # the solver refuses these
             for link in sorted(self._links, key=lambda link: link.is_log):
                 spread, before = link.spread.apply(parts[link.name]), values[link.quantity]
                 values[link.quantity] = before * np.exp(spread) if link.is_log else before + spread
             for name, term in self.terms.items():
-                values[name] = np.prod([values[q] ** float(p) for q, p in term.powers.items()], axis=0)
+                values[name] = np.prod(
+                    [values[q] ** float(p) for q, p in term.powers.items()], axis=0
+                )
         return values
 
     def derivatives(self, parameters: Array) -> dict[str, list[tuple[_Link, Array]]]:
@@ -63,17 +75,29 @@ class Properties:
         values, parts = self.values(parameters), self.layout.split(parameters)
         found: dict[str, list[tuple[_Link, Array]]] = {}
         for link in self._links:
-            targets = {name: t.powers[link.quantity] for name, t in self.terms.items() if link.quantity in t.powers}
-            logs = [k.spread.apply(parts[k.name]) for k in self._links if k.quantity == link.quantity and k.is_log]
+            targets = {
+                name: t.powers[link.quantity]
+                for name, t in self.terms.items()
+                if link.quantity in t.powers
+            }
+            logs = [
+                k.spread.apply(parts[k.name])
+                for k in self._links
+                if k.quantity == link.quantity and k.is_log
+            ]
             for name, power in (targets or {link.quantity: 1}).items():
-                factor = power * values[name] if link.is_log else np.exp(sum(logs, 0 * values[name]))
+                factor = (
+                    power * values[name] if link.is_log else np.exp(sum(logs, 0 * values[name]))
+                )
                 found.setdefault(name, []).append((link, factor))
         return found
 
     def push(self, links: list[tuple[_Link, Array]], block: Array) -> Array:
         """The change of a coefficient or a head, for each row of parameter changes."""
         parts = self.layout.split(block)
-        return np.sum([factor * link.spread.apply(parts[link.name]) for link, factor in links], axis=0)
+        return np.sum(
+            [factor * link.spread.apply(parts[link.name]) for link, factor in links], axis=0
+        )
 
     def pull(self, links: list[tuple[_Link, Array]], weights: Array) -> Array:
         """The transpose of `push`."""
@@ -86,7 +110,9 @@ class Properties:
 def _link(part: Part, site: Site, layout: Layout, matrices: Matrices) -> _Link:
     quantity, is_log, elements = quantity_of(part.name), part.name.startswith("log_"), site.elements
     is_head, mesh = quantity in physics.HEADS, elements.mesh
-    if not (is_log and quantity in physics.PROPERTIES) and not (not is_log and (is_head or quantity == "recharge")):
+    if not (is_log and quantity in physics.PROPERTIES) and not (
+        not is_log and (is_head or quantity == "recharge")
+    ):
         known = [*(f"log_{name}" for name in physics.PROPERTIES), "recharge", *physics.HEADS]
         raise InputError(f"An aquifer has no parameter {part.name!r}. It has {', '.join(known)}.")
     if part.size == 1:
@@ -96,7 +122,9 @@ def _link(part: Part, site: Site, layout: Layout, matrices: Matrices) -> _Link:
     elif site.zones is not None and part.size == site.zones.max() + 1 and not is_head:
         rows = selection(site.zones, part.size)
     else:
-        raise InputError(f"{part.name} has {part.size} values. Give it one, or put it on the site's mesh.")
+        raise InputError(
+            f"{part.name} has {part.size} values. Give it one, or put it on the site's mesh."
+        )
     bounds = slice_bounds(part.size, layout.comm.size)
     own = rows[matrices.dofs if is_head else matrices.cells]
     return _Link(part.name, quantity, is_log, Prolongation(own, bounds, layout.comm))
@@ -105,4 +133,6 @@ def _link(part: Part, site: Site, layout: Layout, matrices: Matrices) -> _Link:
 def cell_means(cells: Indices, vertices: int) -> sparse.csr_array:
     """From values at the vertices to values at the cells' centres."""
     starts = np.arange(len(cells) + 1) * 3
-    return sparse.csr_array((np.full(cells.size, 1 / 3), cells.flatten(), starts), (len(cells), vertices))
+    return sparse.csr_array(
+        (np.full(cells.size, 1 / 3), cells.flatten(), starts), (len(cells), vertices)
+    )

@@ -32,7 +32,12 @@ class _Branch:
 
 class Sensitivity:
     def __init__(
-        self, flow: Flow, parameters: Array, sites: sparse.csr_array, direct: sparse.csr_array, weights: list[sparse.csr_array]
+        self,
+        flow: Flow,
+        parameters: Array,
+        sites: sparse.csr_array,
+        direct: sparse.csr_array,
+        weights: list[sparse.csr_array],
     ) -> None:
         self._flow, self._sites, self._properties = flow, sites, flow.aquifer.properties
         self._links = self._properties.derivatives(parameters)
@@ -46,7 +51,9 @@ class Sensitivity:
             value += on_sites @ (np.vstack(expansion.vectors) @ sites.T).ravel()
             columns = np.arange(on_sites.shape[1]).reshape(-1, len(expansion.served), count)
             for place in range(len(expansion.served)):
-                self._branches.append(self._branch(expansion, place, on_sites[:, columns[:, place].ravel()]))
+                self._branches.append(
+                    self._branch(expansion, place, on_sites[:, columns[:, place].ravel()])
+                )
         self.value = sum_over(self._comm, value)
 
     def _branch(self, expansion: Expansion, place: int, weights: sparse.csr_array) -> _Branch:
@@ -70,7 +77,10 @@ class Sensitivity:
         flow, halo = self._flow, self._flow.matrices.halo
         data = np.zeros((len(block), len(self.value)))
         for rows in self._chunks(np.arange(len(block))):
-            changes = {name: self._properties.push(links, block[rows]) for name, links in self._links.items()}
+            changes = {
+                name: self._properties.push(links, block[rows])
+                for name, links in self._links.items()
+            }
             for branch in self._branches:
                 series = branch.expansion.series
                 loads = np.zeros((len(rows), series.terms * flow.matrices.size))
@@ -81,10 +91,14 @@ class Sensitivity:
                 for head, matrix, mask in self._head_loads() if branch.is_background else ():
                     loads[0] += flow.matrices.apply(matrix, changes[head] * mask)
                 vectors = series.expand(flow.solver(branch.expansion.factor), flow.mass, loads)[0]
-                at_sites = (np.vstack(vectors.swapaxes(0, 1)) @ self._sites.T).reshape(len(rows), -1)
+                at_sites = (np.vstack(vectors.swapaxes(0, 1)) @ self._sites.T).reshape(
+                    len(rows), -1
+                )
                 data[rows] += at_sites @ branch.weights.T
             if "initial_head" in changes and self._on_start is not None:
-                data[rows] += (changes["initial_head"] * flow.aquifer.takes_initial_head) @ self._on_start.T
+                data[rows] += (
+                    changes["initial_head"] * flow.aquifer.takes_initial_head
+                ) @ self._on_start.T
         return sum_over(self._comm, data)
 
     def vjp(self, block: Array) -> Array:
@@ -96,15 +110,22 @@ class Sensitivity:
             for rows in self._chunks(np.flatnonzero(on_sites.any(axis=1))):
                 weights = on_sites[rows].reshape(-1, self._sites.shape[0]) @ self._sites
                 weights = weights.reshape(len(rows), series.terms, -1).swapaxes(0, 1)
-                adjoints = series.expand_transpose(flow.solver(branch.expansion.factor), flow.mass, weights)
+                adjoints = series.expand_transpose(
+                    flow.solver(branch.expansion.factor), flow.mass, weights
+                )
                 touched = halo.fetch(np.vstack(adjoints.swapaxes(0, 1))).reshape(len(rows), -1)
                 touched = np.ascontiguousarray(touched.T)
                 for term, matrix in branch.by_cell.items():
                     result[rows] += pull(self._links[term], (matrix @ touched).T)
                 for head, matrix, mask in self._head_loads() if branch.is_background else ():
-                    result[rows] += pull(self._links[head], flow.matrices.apply(matrix, adjoints[0]) * mask)
+                    result[rows] += pull(
+                        self._links[head], flow.matrices.apply(matrix, adjoints[0]) * mask
+                    )
         if "initial_head" in self._links and self._on_start is not None:
-            result += pull(self._links["initial_head"], (block @ self._on_start) * flow.aquifer.takes_initial_head)
+            result += pull(
+                self._links["initial_head"],
+                (block @ self._on_start) * flow.aquifer.takes_initial_head,
+            )
         return result
 
     def _head_loads(self) -> Iterator[tuple[str, sparse.csr_array, Array | float]]:

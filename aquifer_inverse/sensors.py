@@ -31,12 +31,25 @@ class Sensors:
 
     @classmethod
     def of(
-        cls, x: ArrayLike, y: ArrayLike, time: ArrayLike = 0.0, *, drawdown: ArrayLike = False, test: ArrayLike = "", patch_radius: ArrayLike = 0.0
+        cls,
+        x: ArrayLike,
+        y: ArrayLike,
+        time: ArrayLike = 0.0,
+        *,
+        drawdown: ArrayLike = False,
+        test: ArrayLike = "",
+        patch_radius: ArrayLike = 0.0,
     ) -> Sensors:
         """From arrays that broadcast together."""
         columns = np.broadcast_arrays(*map(np.asarray, (x, y, time, drawdown, test, patch_radius)))
         xs, ys, times, is_drawdown, tests, radii = (column.ravel() for column in columns)
-        return cls(np.column_stack([xs, ys]).astype(float), times.astype(float), is_drawdown, tests, radii.astype(float))
+        return cls(
+            np.column_stack([xs, ys]).astype(float),
+            times.astype(float),
+            is_drawdown,
+            tests,
+            radii.astype(float),
+        )
 
     def __post_init__(self) -> None:
         if (np.diff(self.time, prepend=0.0) < 0).any():
@@ -53,23 +66,31 @@ class Sensors:
                 f"{self.describe(datum)}: no well has test = {str(self.test[datum])!r}. In a column "
                 f"named test, give one of the wells' tests: {', '.join(site.tests) or 'they have none'}."
             )
-        return np.column_stack([~self.is_drawdown, in_test * np.where(self.is_drawdown, -1.0, 1.0)[:, None]])
+        return np.column_stack(
+            [~self.is_drawdown, in_test * np.where(self.is_drawdown, -1.0, 1.0)[:, None]]
+        )
 
     def inside(self, well: Well) -> Mask:
         """The point readings that lie within a well that pumps in their test."""
         distance = np.linalg.norm(self.places - [well.x, well.y], axis=1)
-        pumps = (self.test == well.test) | (self.test == "") | (well.test is None) | well.before_start
+        pumps = (
+            (self.test == well.test) | (self.test == "") | (well.test is None) | well.before_start
+        )
         return pumps & (self.patch_radius == 0) & (distance < (well.radius or INSIDE_A_WELL))
 
     def weights(self, site: Site) -> tuple[sparse.csr_array, Indices]:
         """A row of weights on the dofs for each distinct site; and each datum's site."""
-        sites, first, site_of_datum = np.unique(self._discs(site.wells), axis=0, return_index=True, return_inverse=True)
+        sites, first, site_of_datum = np.unique(
+            self._discs(site.wells), axis=0, return_index=True, return_inverse=True
+        )
         centres, (radius, is_ring) = sites[:, :2], sites[:, 2:].T
         # Rings of equal area, at Gauss points. A well is read on its wall, and a point on itself.
         nodes, shares = np.polynomial.legendre.leggauss(_RINGS)
         (wide,) = np.nonzero(radius)
         radii = radius[wide, None] * np.where(is_ring[wide, None], 1.0, np.sqrt((nodes + 1) / 2))
-        turns = np.exp(2j * np.pi * (np.arange(_ANGLES) + np.arange(_RINGS)[:, None] / _RINGS) / _ANGLES)
+        turns = np.exp(
+            2j * np.pi * (np.arange(_ANGLES) + np.arange(_RINGS)[:, None] / _RINGS) / _ANGLES
+        )
         offsets = radii[:, :, None] * turns
         around = centres[wide, None, None] + np.stack([offsets.real, offsets.imag], axis=-1)
         rows, outside = site.elements.at_points(np.vstack([centres, around.reshape(-1, 2)]))
@@ -82,8 +103,15 @@ class Sensors:
             )
         # A disc that crosses the edge is read over its part within the domain.
         owner = np.concatenate([np.arange(len(sites)), wide.repeat(_RINGS * _ANGLES)])
-        share = np.concatenate([np.where(radius, 1e-300, 1.0), np.tile(shares.repeat(_ANGLES), len(wide))]) * ~outside
-        means = sparse.csr_array((share / np.bincount(owner, share)[owner], (owner, np.arange(len(owner)))))
+        share = (
+            np.concatenate(
+                [np.where(radius, 1e-300, 1.0), np.tile(shares.repeat(_ANGLES), len(wide))]
+            )
+            * ~outside
+        )
+        means = sparse.csr_array(
+            (share / np.bincount(owner, share)[owner], (owner, np.arange(len(owner))))
+        )
         return means @ rows, site_of_datum
 
     def _discs(self, wells: Sequence[Well]) -> Array:

@@ -19,7 +19,9 @@ type Schedule = float | Sequence[Sequence[float]]
 
 def changes(schedule: Schedule) -> tuple[Array, Array]:
     """The times at which a schedule's value is set, and by how much it then changes from zero on."""
-    times, values = np.array([[0.0, schedule]] if isinstance(schedule, int | float) else schedule, float).T
+    times, values = np.array(
+        [[0.0, schedule]] if isinstance(schedule, int | float) else schedule, float
+    ).T
     if times[0] < 0 or (np.diff(times) <= 0).any():
         raise InputError("a schedule's times must rise, from 0 or later. Sort them, each once.")
     return times, np.diff(values, prepend=0.0)

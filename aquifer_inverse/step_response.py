@@ -84,7 +84,9 @@ def cover(lags: Array) -> list[Series]:
         ours, left = np.split(left, [np.searchsorted(left, left[0] * ratio, side="right")])
         at_longest = np.interp(grid + np.log(ours[-1] / ours[0]), grid, terms, right=np.inf)
         cost = np.maximum(terms, at_longest)
-        series.append(Series(np.exp(grid[cost.argmin()]) / ours[0], int(np.ceil(cost.min())), below, ours[-1]))
+        series.append(
+            Series(np.exp(grid[cost.argmin()]) / ours[0], int(np.ceil(cost.min())), below, ours[-1])
+        )
         below = ours[-1]
     return series
 

@@ -29,7 +29,7 @@ class Source:
 class Superposition:
     """The wanted heads are `probes`: each is a time, and a row of weights on the runs.
 
-        probe = sum over sources of (direct * (start + lift) + sum over series of weights . v)
+    probe = sum over sources of (direct * (start + lift) + sum over series of weights . v)
     """
 
     sources: list[Source]
@@ -39,7 +39,14 @@ class Superposition:
 
     @classmethod
     def of(
-        cls, forcing: Forcing, times: Array, runs: Array, *, origin: float, at_rest: bool, balanced: bool
+        cls,
+        forcing: Forcing,
+        times: Array,
+        runs: Array,
+        *,
+        origin: float,
+        at_rest: bool,
+        balanced: bool,
     ) -> Superposition:
         """From `origin`, at which the pumping runs are `at_rest` or have states of their own.
 
@@ -47,12 +54,17 @@ class Superposition:
         """
         nothing = sparse.csr_array((1, len(forcing.is_fixed)))
         starts = [FOR_EVER if balanced else origin] + [origin] * (runs.shape[1] - 1)
-        carriers = [Source(nothing, nothing, np.array([t]), np.ones(1), (r,), r) for r, t in enumerate(starts)]
+        carriers = [
+            Source(nothing, nothing, np.array([t]), np.ones(1), (r,), r)
+            for r, t in enumerate(starts)
+        ]
         others: dict[object, Source] = {}
         for pattern in forcing.patterns:
             begins = starts[pattern.runs[0]]
             # A state already holds the lifts from before it, but a load goes on acting.
-            wanted = (pattern.times < times.max()) & ((pattern.times >= origin) | (pattern.lift.nnz == 0))
+            wanted = (pattern.times < times.max()) & (
+                (pattern.times >= origin) | (pattern.lift.nnz == 0)
+            )
             at, sizes = np.maximum(pattern.times[wanted], begins), pattern.sizes[wanted]
             if not sizes.any():
                 continue
@@ -62,10 +74,17 @@ class Superposition:
                 continue
             scale = sizes[np.abs(sizes).argmax()]
             key = (pattern.runs, at.tobytes(), (sizes / scale).round(14).tobytes())
-            source = others.setdefault(key, Source(nothing, nothing, at, sizes / scale, pattern.runs))
-            source.load, source.lift = source.load + scale * pattern.load, source.lift + scale * pattern.lift
+            source = others.setdefault(
+                key, Source(nothing, nothing, at, sizes / scale, pattern.runs)
+            )
+            source.load, source.lift = (
+                source.load + scale * pattern.load,
+                source.lift + scale * pattern.lift,
+            )
         carriers = [s for s in carriers if s.carries == 0 or s.load.nnz or not at_rest]
-        return cls([s for s in (*carriers, *others.values()) if runs[:, s.runs].any()], times, runs, origin)
+        return cls(
+            [s for s in (*carriers, *others.values()) if runs[:, s.runs].any()], times, runs, origin
+        )
 
     def _lags(self, source: Source) -> Array:
         """By probe and step. Zero stands for no effect: not yet, or in another run."""
@@ -79,7 +98,12 @@ class Superposition:
         """Each with the sources that it serves."""
         lags = [np.unique(self._lags(source)) for source in self.sources]
         return [
-            (series, np.flatnonzero([((own > series.shortest) & (own <= series.longest)).any() for own in lags]))
+            (
+                series,
+                np.flatnonzero(
+                    [((own > series.shortest) & (own <= series.longest)).any() for own in lags]
+                ),
+            )
             for series in cover(np.concatenate([[0.0], *lags]))
         ]
 
@@ -89,15 +113,23 @@ class Superposition:
         `integrated` gives the probes' integrals over time, from the origin.
         """
         direct = np.zeros((len(self.times), len(self.sources)))
-        weights = [np.zeros((len(self.times), series.terms, len(served))) for series, served in self.series]
+        weights = [
+            np.zeros((len(self.times), series.terms, len(served))) for series, served in self.series
+        ]
         elapsed = self.times - self.origin if integrated else np.ones(len(self.times))
         for number, source in enumerate(self.sources):
             share, lags = self.runs[:, source.runs].sum(axis=1), self._lags(source)
-            acting = (lags if integrated else lags > 0) @ source.sizes if source.carries is None else elapsed
+            acting = (
+                (lags if integrated else lags > 0) @ source.sizes
+                if source.carries is None
+                else elapsed
+            )
             direct[:, number] = share * acting
             for (series, served), block in zip(self.series, weights, strict=True):
                 for place in np.flatnonzero(served == number):
                     for step_lags, size in zip(lags.T, source.sizes, strict=True):
                         scale = share * size * (elapsed if series.shift == 0 else 1.0)
-                        block[:, :, place] += scale[:, None] * series.coefficients(step_lags, integrated=integrated)
+                        block[:, :, place] += scale[:, None] * series.coefficients(
+                            step_lags, integrated=integrated
+                        )
         return direct, weights

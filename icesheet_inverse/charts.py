@@ -22,7 +22,7 @@ def beta(section: Section, bed: MeshFields, stated_coefficient: Array | None) ->
     def draw(figure: Figure) -> None:
         axes, km, fields = figure.subplots(), section.x / 1000, bed.fields
         mean, sd = fields["beta_mean"], fields["beta_sd"]
-        band(axes, km, mean, mean - 2 * sd, mean + 2 * sd, "most probable")
+        band(axes, km, mean, mean - 2 * sd, mean + 2 * sd, "estimate")
         for i, sample in enumerate(bed.draws["beta"][:3]):
             axes.plot(km, sample, color=GREEN, linewidth=0.7, label=None if i else "draws")
         for sign in (-2, 2):
@@ -80,10 +80,12 @@ def surface(
                 (rows,) = np.nonzero(survey.sensors.quantity == name)
                 rows = rows[np.argsort(survey.sensors.x[rows])]
                 km = survey.sensors.x[rows] / 1000
-                axes.plot(km, survey.values[rows], ".", color="black", markersize=3, label="data")
+                axes.plot(
+                    km, survey.readings.values[rows], ".", color="black", markersize=3, label="data"
+                )
                 if estimate:
                     noise = estimate.posterior.noise
-                    gap = (survey.values - estimate.laplace.predicted)[rows]
+                    gap = (survey.readings.values - estimate.predicted)[rows]
                     beside[0].plot(km, gap, ".", color="black", markersize=3)
                     sigma = 2 * estimate.measurement_noise.sd()[rows]
                     beside[0].fill_between(

@@ -49,7 +49,7 @@ class Scene:
         assert self.survey is not None
         section, posterior, prior = (
             self.section,
-            estimate.laplace.gaussian,
+            estimate.law,
             estimate.posterior.tempered_prior,
         )
 
@@ -89,7 +89,7 @@ class Scene:
             beta_prior_sd=on_bed(prior.sd()),
             basal_drag_sd=np.sqrt(squares / DRAG_DRAWS),
         )
-        bed.draws[BETA] = on_bed(posterior.draw(estimate.stream.child("posterior"), range(draws)))
+        bed.draws[BETA] = self._at_columns(estimate.draws(draws)[BETA])
         findings.tables["posterior.csv"] = {
             "x": section.x,
             "mean": beta,
@@ -117,7 +117,7 @@ class Scene:
         section, body = self.section, self.section.body
         (vx, vz), at_rows = velocity[: len(body.points)].T, np.full((len(self._row_x), 2), np.nan)
         at_rows[~np.isnan(self._row_x)] = velocity[len(body.points) :]
-        table = self.survey.table.columns() if self.survey else {"x": section.x}
+        table = self.survey.readings.table.columns() if self.survey else {"x": section.x}
         table |= {
             "predicted_vx": at_rows[:, 0],
             "predicted_vz": at_rows[:, 1],

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from geobayes import Gaussian, InputError, Linearization, Model
-from geobayes.arrays import Array, Indices, Mask
+from geobayes.arrays import Array, Indices
 from geobayes.fem import CondensedModel, Parameter, ResidualModel, SteadyProblem, observe_points
 from geobayes.fem.parameter import input_vertex_of_dofs
 from icesheet_inverse import physics
@@ -108,8 +108,8 @@ class Glacier:
         only_beta = [part.name for part in prior.layout.parts] == [BETA]
         if only_beta and self.glen_n == 1 and len(self.section.x) <= MAX_CONDENSED_COLUMNS:
             condensed = CondensedModel(full, equations.drag, self.conditions.base_dofs, prior.mean)
-            return _SurfaceReadings(condensed, sensors.is_speed)
-        return _SurfaceReadings(full, sensors.is_speed)
+            return _SurfaceReadings(condensed, sensors)
+        return _SurfaceReadings(full, sensors)
 
     def velocity_model(self, points: Array, prior: Gaussian) -> ResidualModel:
         """From the parameters that `prior` covers, to u_x at each point and then u_z at each."""
@@ -188,10 +188,11 @@ class Glacier:
 class _SurfaceReadings(Model):
     """A model of velocity components, of which some are read as speeds, without their sign."""
 
-    def __init__(self, components: Model, is_speed: Mask) -> None:
+    def __init__(self, components: Model, sensors: Sensors) -> None:
         self.layout, self.data_size = components.layout, components.data_size
         self._components = components
-        self._is_speed = is_speed
+        self._is_speed = sensors.is_speed
+        self.data_places = np.asarray(sensors.x, float)[:, None]
 
     def predict(self, parameters: Array) -> Array:
         values = self._components.predict(parameters)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field, Tag
 
-from geobayes.app.case import Case, InputFile, Keys, ModelErrorKeys, Positive, one_of
+from geobayes.app.case import Case, InputFile, Keys, ModelErrorKeys, one_of
 from geobayes.app.fields import FieldValue
 from geobayes.app.priors import Spread
 from icesheet_inverse.ends import End, Speed, WaterLevel
@@ -98,11 +98,6 @@ class Priors(Keys):
     beta: BetaPrior
 
 
-class Observations(Keys):
-    file: InputFile
-    sigma: Positive | None = None
-
-
 class ModelError(ModelErrorKeys):
     rate_factor: Spread | None = None
     glen_n: Spread | None = None
@@ -120,5 +115,4 @@ class IceCase(Case):
     ice: Ice
     sliding: Sliding = Sliding()
     prior: Priors | None = None
-    observations: Observations | None = None
     model_error: ModelError | None = None

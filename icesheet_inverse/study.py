@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from geobayes import Gaussian, Groups, Independent, InputError, Posterior
+from geobayes import FilterSettings, Gaussian, Groups, Independent, InputError, Posterior
+from geobayes.app import memory
 from geobayes.app.case import blaming, load_case
-from geobayes.app.fields import evaluate
-from geobayes.app.priors import PriorPlan
+from geobayes.app.fields import Places, evaluate
+from geobayes.app.priors import PriorPlan, default_localisation
 from geobayes.app.study import ErrorSource, Findings, Inversion, Purpose, Study
 from geobayes.arrays import Array
-from geobayes.inference.laplace import choose_solver
 from icesheet_inverse import findings
 from icesheet_inverse.ends import Speed
 from icesheet_inverse.flowline import Flowline
@@ -43,8 +43,8 @@ class IceStudy(Study):
         with blaming(path):
             along, through = case.geometry.cells
             self.section = section = Section.of(flowline, (along, through), **case.ends.described())
-            self._on_bed = section.positions(*section.base_points[: section.bed.size].T)
-            self._in_ice = section.positions(*section.body.node_points.T)
+            self._on_bed = Places(section.positions(*section.base_points[: section.bed.size].T))
+            self._in_ice = Places(section.positions(*section.body.node_points.T))
             self.rate_factor = self._rate_factor()
             self.drag_coefficient = self._drag_coefficient()
             self.priors = self._priors()
@@ -52,7 +52,9 @@ class IceStudy(Study):
         with blaming(path):
             self.verbs = self._verbs(purpose)
         if self.survey and case.observations and "invert" in self.verbs:
-            self.survey.noise(case.observations.sigma)  # refuses bad sigmas before any solve
+            self.survey.readings.noise(
+                case.observations.sigma
+            )  # refuses bad sigmas before any solve
         self._take_notes()
 
     def _rate_factor(self) -> Array:
@@ -108,7 +110,7 @@ class IceStudy(Study):
         verbs: list[Purpose] = [purpose]
         if purpose == "check":
             verbs = [] if self.drag_coefficient is None else ["forward"]
-            has_readings = self.survey is not None and len(self.survey.values) > 0
+            has_readings = self.survey is not None and len(self.survey.readings.values) > 0
             if not verbs or (case.prior and has_readings and not self.frozen):
                 verbs.append("invert")
         if "forward" in verbs and self.drag_coefficient is None:
@@ -139,19 +141,8 @@ class IceStudy(Study):
             self.notes.append(
                 f"Ice floats, and has no drag, within x = {x[0]:.8g} to {x[-1]:.8g} m."
             )
-        if self.survey is None or self.case.observations is None:
-            return
-        table = self.survey.table
-        if self.survey.dropped and len(self.survey.values):
-            self.notes.append(
-                f"{table.path}: {self.survey.dropped} empty or fill readings were dropped."
-            )
-        if table.unused:
-            self.notes.append(
-                f"{table.path}: these columns are not used: {', '.join(table.unused)}."
-            )
-        if self.case.observations.sigma and any(name.startswith("sigma") for name in table.known):
-            self.notes.append(f"{table.path}: observations.sigma replaces its columns of sigma.")
+        if self.survey and self.case.observations:
+            self.notes += self.survey.readings.notes(self.case.observations.sigma)
 
     def sizes(self) -> dict[str, int]:
         body = self.section.body
@@ -159,7 +150,7 @@ class IceStudy(Study):
         edges = vertices + cells - 1
         sizes = {"triangles": cells, "flow_unknowns": 2 * (vertices + edges) + vertices}
         if self.survey:
-            sizes |= {"readings": len(self.survey.values), "dropped_readings": self.survey.dropped}
+            sizes |= self.survey.readings.sizes()
         if "invert" in self.verbs:
             sizes["parameters"] = self.priors[0].size
             if self.case.model_error:
@@ -173,14 +164,7 @@ class IceStudy(Study):
         one_solver = sizes["flow_unknowns"] * (2200 + 450 * np.log2(width + 1))
         if "invert" not in self.verbs:
             return one_solver
-        data, parameters = sizes["readings"], sizes["parameters"]
-        solver = self.case.inference.solver or choose_solver(data, parameters)
-        dense = (
-            8 * data * (data + parameters)
-            if solver == "data-space"
-            else 4 * parameters * min(data, parameters)
-        )
-        return 3.5 * one_solver + 8 * (dense + 6 * data * sizes.get("error_samples", 0))
+        return 3.5 * one_solver + memory.of_method(self.case.inference, sizes, state_size=0)
 
     def glacier(self, comm: MPI.Intracomm) -> Glacier:
         glen_n, frozen = self.case.ice.glen_n, self.frozen
@@ -211,7 +195,9 @@ class IceStudy(Study):
         glacier = self.glacier(groups.comm)
         prior, joint = self.joint_prior(groups.comm)
         model = glacier.model(survey.sensors, prior)
-        posterior = Posterior(model, prior, survey.noise(observations.sigma), survey.values)
+        posterior = Posterior(
+            model, prior, survey.readings.noise(observations.sigma), survey.readings.values
+        )
         source = None
         if self.case.model_error:
             source = ErrorSource(self.case.model_error, glacier.model(survey.sensors, joint), joint)
@@ -219,6 +205,7 @@ class IceStudy(Study):
             findings.Scene(self.section, survey, self.drag_coefficient),
             self.case.inference.draws,
         )
+        settings = FilterSettings(localisation=default_localisation(self.priors[:1]))
         return Inversion(
-            posterior, source, lambda estimate: scene.of_inversion(estimate, glacier, joint, draws)
+            posterior, source, lambda e: scene.of_inversion(e, glacier, joint, draws), settings
         )

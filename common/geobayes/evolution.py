@@ -30,7 +30,9 @@ class Evolution(Model):
     def observe(self, states: Array, parameters: Array, data: slice) -> Array:
         """These data, which share one time, from the states at that time."""
 
-    def forecast(self, states: Array, parameters: Array, t0: float, data: slice) -> tuple[Array, Array]:
+    def forecast(
+        self, states: Array, parameters: Array, t0: float, data: slice
+    ) -> tuple[Array, Array]:
         """Advances from t0 through these data. Returns the last states, and the data."""
         predicted = []
         times, firsts = np.unique(self.times[data], return_index=True)
@@ -42,7 +44,9 @@ class Evolution(Model):
 
     def predict(self, parameters: Array) -> Array:
         block = parameters[None]
-        return self.forecast(self.initial_state(block), block, self.start, slice(0, self.data_size))[1][0]
+        return self.forecast(
+            self.initial_state(block), block, self.start, slice(0, self.data_size)
+        )[1][0]
 
     def linearize(self, parameters: Array) -> Linearization:
         """By central differences, which suit a few parameters. Override it for many."""

@@ -207,7 +207,9 @@ class LowRankUpdate(Gaussian):
             chunk = slice(first, first + 256)
             seen = directions[:, chunk]
             root = linalg.cholesky(np.eye(seen.shape[1]) + seen.T @ spread @ seen, lower=True)
-            white[:, chunk] = linalg.solve_triangular(root, (white[:, chunk] - weights @ seen).T, lower=True).T
+            white[:, chunk] = linalg.solve_triangular(
+                root, (white[:, chunk] - weights @ seen).T, lower=True
+            ).T
             gain = linalg.solve_triangular(root, seen.T @ spread, lower=True)
             weights, spread = weights + white[:, chunk] @ gain, spread - gain.T @ gain
         return white

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from geobayes import InputError
-from geobayes.app.fields import FieldFile, evaluate
+from geobayes.app.fields import FieldTable, Places, evaluate
 from support import write_csv
 
 X, HEIGHT = np.array([0.0, 1, 2.5, 4, 4]), np.array([0.0, 5, 10, 2, 3])
-POSITIONS = {"x": X, "z": HEIGHT - X, "height": HEIGHT}
+POSITIONS = Places({"x": X, "z": HEIGHT - X, "height": HEIGHT})
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_bad_formulas_are_refused_by_key(formula, message):
 
 def from_table(path, **columns):
     write_csv(path / "field.csv", **columns)
-    return evaluate(FieldFile(file=str(path / "field.csv")), "sliding.beta", POSITIONS)
+    return evaluate(FieldTable(file=str(path / "field.csv")), "sliding.beta", POSITIONS)
 
 
 def test_a_table_in_x_in_any_order(tmp_path):

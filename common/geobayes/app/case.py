@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
-from pydantic import Field
+from pydantic import Field, Tag
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from geobayes.app.text import nearest, read_text, shorten
 from geobayes.errors import InputError
+from geobayes.filters.gmkf import FilterSettings, Form
 from geobayes.inference.laplace import MAX_ITERATIONS, Solver
 
 MAX_MEGABYTES = 5
@@ -39,13 +40,13 @@ class Keys(pydantic.BaseModel):
         return table
 
 
-def _relative_to_case(path: Any, info: pydantic.ValidationInfo) -> Path:
+def relative_to_case(path: Any, info: pydantic.ValidationInfo) -> Path:
     if not isinstance(path, str) or not path or "\0" in path:
         raise ValueError(f"must be a file name in quotes, not {shorten(repr(path))}")
     return (info.context or {}).get("folder", Path()) / Path(path).expanduser()
 
 
-InputFile = Annotated[Path, pydantic.BeforeValidator(_relative_to_case)]
+InputFile = Annotated[Path, pydantic.BeforeValidator(relative_to_case)]
 
 
 def one_of(expected: str, **kinds: type | tuple[type, ...]) -> pydantic.Discriminator:
@@ -63,12 +64,36 @@ def one_of(expected: str, **kinds: type | tuple[type, ...]) -> pydantic.Discrimi
 
 
 class Inference(Keys):
-    method: Literal["laplace"] = "laplace"
+    method: Literal["laplace", "gmkf", "smoother"] = "laplace"
     prior_weight: Positive = 1.0
     likelihood_weight: Positive = 1.0
+    draws: Annotated[int, Field(ge=0, le=1000)] = 20
+    # For "laplace".
     solver: Solver | None = None
     max_iterations: Annotated[int, Field(ge=0)] = MAX_ITERATIONS
-    draws: Annotated[int, Field(ge=0, le=1000)] = 20
+    # For ensembles.
+    members: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = FilterSettings.members
+    form: Form = FilterSettings.form
+    windows: Annotated[int, Field(ge=1)] | None = None
+    steps: Annotated[int, Field(ge=1, le=1000)] | None = None
+    inflation: Annotated[float, Field(ge=1, le=2)] | None = None
+    localisation: Annotated[
+        Annotated[Positive, Tag("<number>")] | Annotated[Literal["auto", "none"], Tag("<word>")],
+        one_of('a distance, "auto" or "none"', number=(int, float), word=str),
+    ] = "auto"
+
+    def idle_keys(self) -> list[str]:
+        """A note on the keys that are set, but belong to another method."""
+        of_laplace = {"solver", "max_iterations"}
+        shared = {"method", "prior_weight", "likelihood_weight", "draws"}
+        idle = {
+            "laplace": self.model_fields_set - shared - of_laplace,
+            "gmkf": self.model_fields_set & of_laplace,
+            "smoother": self.model_fields_set & {*of_laplace, "windows", "restart"},
+        }[self.method]
+        return (
+            [f"method = {self.method!r} has no use for: {', '.join(sorted(idle))}."] if idle else []
+        )
 
 
 class ModelErrorKeys(Keys):
@@ -78,10 +103,16 @@ class ModelErrorKeys(Keys):
     method: Literal["prior"] = "prior"
 
 
+class Observations(Keys):
+    file: InputFile
+    sigma: Positive | None = None
+
+
 class Case(Keys):
     """Applications add their own tables."""
 
     seed: Annotated[int, Field(ge=0)] = 0
+    observations: Observations | None = None
     inference: Inference = Inference()
 
     def files(self) -> list[Path]:
@@ -124,7 +155,7 @@ def blaming(source: object) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from None
 
 
-def _override(table: dict[str, Any], setting: str) -> None:
+def _override(table: Any, setting: str) -> None:
     name, equals, text = setting.partition("=")
     *sections, key = (word.strip() for word in name.split("."))
     if not equals or not key:
@@ -134,8 +165,13 @@ def _override(table: dict[str, Any], setting: str) -> None:
     except (tomllib.TOMLDecodeError, RecursionError):
         value = text  # the shell has taken the quotes
     for section in sections:
-        table = table.setdefault(section, {})
-        if not isinstance(table, dict):
+        if isinstance(table, list) and section.isdecimal() and int(section) < len(table):
+            table = table[int(section)]  # as in well.0.rate
+        elif isinstance(table, dict):
+            table = table.setdefault(section, {})
+        if not isinstance(table, dict | list) or (
+            section == sections[-1] and isinstance(table, list)
+        ):
             raise InputError(f"--set {name}: {section} is not a table. Set {section} as a whole.")
     table[key] = value
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from geobayes.app.study import Chart
 from geobayes.arrays import Array
+from geobayes.filters.gmkf import Assimilation
 from geobayes.inference.laplace import Laplace
 
 if TYPE_CHECKING:
@@ -44,6 +45,25 @@ def search_chart(laplace: Laplace) -> Chart:
         "Spectrum and convergence",
         "Left: in directions with an eigenvalue above 1, the data say more than the prior. "
         "Right: the cost on the way to the most probable point (MAP).",
+        draw,
+        height=2.6,
+    )
+
+
+def steps_chart(result: Assimilation) -> Chart:
+    def draw(figure: Figure) -> None:
+        axes, first = figure.subplots(), 0
+        for window in result.steps:
+            steps = np.arange(first, first := first + len(window))
+            axes.plot(steps + 1, np.array(result.misfits)[steps], ".-", color=BLUE)
+        axes.axhline(1, color=GREY, linestyle="--", linewidth=1)
+        axes.set(xlabel="step", ylabel="mean squared residual", yscale="log")
+        axes.xaxis.get_major_locator().set_params(integer=True)
+
+    return Chart(
+        "Assimilation",
+        "The members' whitened misfit before each step, with a line for each window of data. "
+        "Noise alone gives 1.",
         draw,
         height=2.6,
     )

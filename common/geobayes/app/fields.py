@@ -3,36 +3,55 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
 
 import numpy as np
+import pydantic
 import simpleeval
 from pydantic import Tag
 
 from geobayes.app.case import InputFile, Keys, blaming, one_of
 from geobayes.app.tables import Table
-from geobayes.app.text import shorten
-from geobayes.arrays import Array
+from geobayes.app.text import find_name, shorten
+from geobayes.arrays import Array, Mask
 from geobayes.errors import InputError
 
 MAX_FORMULA_LENGTH = 2000
 
 
-class FieldFile(Keys):
-    file: InputFile
+class FieldTable(Keys):
+    file: InputFile | None = None
     column: str | None = None
+    zones: dict[str, float] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.file is None) == (self.zones is None) or (self.column and not self.file):
+            raise ValueError("give either a file, with its column if you wish, or zones")
+        return self
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where a field is wanted: coordinates by name, and the places in each zone of a mesh."""
+
+    coordinates: Mapping[str, Array]
+    zones: Mapping[str, Mask] = dataclasses.field(default_factory=dict)
+    unbounded: bool = False  # then a table's edge values hold beyond it
 
 
 FieldValue = Annotated[
     Annotated[float, Tag("<number>")]
     | Annotated[str, Tag("<formula>")]
-    | Annotated[FieldFile, Tag("<table>")],
+    | Annotated[FieldTable, Tag("<table>")],
     one_of(
         'a number, a formula in quotes, or { file = "..." }',
         number=(int, float),
         formula=str,
-        table=(dict, FieldFile),
+        table=(dict, FieldTable),
     ),
 ]
 
@@ -66,18 +85,21 @@ _OPERATORS = {
 
 
 def evaluate(
-    field: float | str | FieldFile,
+    field: float | str | FieldTable,
     key: str,
-    positions: Mapping[str, Array],
+    places: Places,
     *,
     low: float = -np.inf,
     high: float = np.inf,
     positive: bool = False,
 ) -> Array:
     """The field at each position. `key` names it in errors, and its last word names its column."""
+    positions = places.coordinates
     with blaming(key):
-        if isinstance(field, FieldFile):
-            values = _interpolate(field, key.split(".")[1:], positions)
+        if isinstance(field, FieldTable) and field.zones is not None:
+            values = _by_zone(field.zones, places)
+        elif isinstance(field, FieldTable):
+            values = _interpolate(field, key.split(".")[1:], places)
         else:
             values = _formula(field, positions) if isinstance(field, str) else np.array(field)
         values = np.broadcast_to(values, positions["x"].shape).astype(float)
@@ -139,51 +161,75 @@ def _on_floats(function: Any) -> Callable[..., Array]:
     return call
 
 
-def _interpolate(field: FieldFile, names: list[str], positions: Mapping[str, Array]) -> Array:
+def _by_zone(given: Mapping[str, float], places: Places) -> Array:
+    values, listed = (
+        np.full(places.coordinates["x"].shape, np.nan),
+        ", ".join(places.zones) or "none",
+    )
+    for name, value in given.items():
+        members = places.zones[find_name(name, places.zones, "zone")]
+        if (clash := members & ~np.isnan(values) & (values != value)).any():
+            raise InputError(
+                f"zone {name} overlaps another{_at(places.coordinates, clash.argmax())}. Give values to "
+                f"zones that do not overlap; the mesh has {listed}."
+            )
+        values[members] = value
+    if np.isnan(values).any():
+        raise InputError(
+            f"has no value{_at(places.coordinates, np.isnan(values).argmax())}. Give one to each zone; "
+            f"the mesh has {listed}."
+        )
+    return values
+
+
+def _interpolate(field: FieldTable, names: list[str], places: Places) -> Array:
     """Linear between the rows of a table, in x alone or in x and one further coordinate."""
+    assert field.file is not None
+    positions = places.coordinates
     columns = [field.column.lower()] if field.column else [*reversed(names), "value"]
-    units = dict.fromkeys(positions, "m") | dict.fromkeys(columns, "")
-    table = Table.read(field.file, units, ["x"])
+    table = Table.read(
+        field.file, dict.fromkeys(positions, "m") | dict.fromkeys(columns, ""), ["x"]
+    )
     column = next((name for name in columns if name in table), None)
     if column is None:
         raise InputError(
             f"{field.file}: no column is named {' or '.join(columns)}. Rename one, or name it "
             'with { file = "...", column = "..." }.'
         )
-    values, x = table.complete(column), table.complete("x")
-    axes = {"x": x}
+    axes = ["x"]
     # A field on a line has no second axis, whatever other columns its table has.
-    if len(np.unique(positions["x"])) < len(positions["x"]):
-        second = [name for name in positions if name != "x" and name in table][-1:]
-        axes |= {name: table.complete(name) for name in second}
-    points = np.column_stack(list(axes.values()))
-    wanted = np.column_stack([positions[name] for name in axes])
-
+    if "y" in positions or len(np.unique(positions["x"])) < len(positions["x"]):
+        axes += [name for name in positions if name != "x" and name in table][-1:]
+    points, values = (
+        np.column_stack([table.complete(name) for name in axes]),
+        table.complete(column),
+    )
     _, first, same = np.unique(points, axis=0, return_index=True, return_inverse=True)
     table.require(
         values == values[first[same]], column, "contradicts a row at the same place. Keep one"
     )
-    points, values = points[first], values[first]
-    # Rounded coordinates, and a boundary that curves between the rows, may fall a little short.
-    margin = (1e-6 if len(axes) == 1 else 0.02) * np.ptp(points, axis=0)
-    covered = (np.abs(wanted - wanted.clip(points.min(axis=0), points.max(axis=0))) <= margin).all(
-        axis=1
+
+    wanted = np.column_stack([positions[name] for name in axes])
+    result, covered = (_along_line if len(axes) == 1 else _scattered)(
+        points[first], values[first], wanted
     )
-    if covered.all():
-        if len(axes) == 1:
-            return np.interp(wanted[:, 0], points[:, 0], values)
-        result = _scattered(points, values, wanted)
-        covered = ~np.isnan(result)
-        if covered.all():
-            return result
-    raise InputError(
-        f"{field.file}: does not reach the point{_at(positions, covered.argmin())}. "
-        "Extend the table over the whole domain."
-    )
+    if not (covered.all() or places.unbounded):
+        raise InputError(
+            f"{field.file}: does not reach the point{_at(positions, covered.argmin())}. "
+            "Extend the table over the whole domain."
+        )
+    return result
 
 
-def _scattered(points: Array, values: Array, wanted: Array) -> Array:
-    """Just outside the rows' hull the nearest row holds. Farther out the result is NaN."""
+def _along_line(points: Array, values: Array, wanted: Array) -> tuple[Array, Mask]:
+    x, margin = points[:, 0], 1e-6 * np.ptp(points)  # rounded coordinates may fall a little short
+    return np.interp(wanted[:, 0], x, values), np.abs(wanted - wanted.clip(x[0], x[-1]))[
+        :, 0
+    ] <= margin
+
+
+def _scattered(points: Array, values: Array, wanted: Array) -> tuple[Array, Mask]:
+    """Outside the rows' hull the nearest row holds. That counts as covered for about a row's width."""
     from scipy import interpolate, spatial
 
     origin, size = points.min(axis=0), np.maximum(np.ptp(points, axis=0), 1e-300)
@@ -192,8 +238,9 @@ def _scattered(points: Array, values: Array, wanted: Array) -> Array:
         result = interpolate.LinearNDInterpolator(points, values)(wanted)
         sides = spatial.ConvexHull(points).equations
     except spatial.QhullError:
-        return np.full(len(wanted), np.nan)
-    (outside,) = np.nonzero(np.isnan(result))
-    near = outside[(wanted[outside] @ sides[:, :2].T + sides[:, 2]).max(axis=1) <= 0.02]
-    result[near] = values[spatial.KDTree(points).query(wanted[near])[1]]
-    return result
+        raise InputError("the table's rows lie on one line. Spread them over the domain.") from None
+    outside = np.isnan(result)
+    result[outside] = values[spatial.KDTree(points).query(wanted[outside])[1]]
+    margin = np.clip(1 / np.sqrt(len(points)), 0.02, 0.1)
+    outside[outside] = (wanted[outside] @ sides[:, :2].T + sides[:, 2]).max(axis=1) > margin
+    return result, ~outside

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from mpi4py import MPI
 
+from geobayes.app.case import Inference
 from geobayes.errors import InputError
+from geobayes.inference.laplace import choose_solver
 from geobayes.parallel.groups import divisors
 
 # Python and the libraries, in each rank.
@@ -15,6 +18,18 @@ BASELINE = 230e6
 
 def per_rank(problem_bytes: float, ranks_per_solve: int) -> float:
     return BASELINE + problem_bytes / ranks_per_solve
+
+
+def of_method(keys: Inference, sizes: Mapping[str, int], state_size: int) -> float:
+    """The bytes of a method's own arrays, apart from the model's. An ensemble's are for one group."""
+    data, parameters = sizes["readings"], sizes["parameters"]
+    if keys.method != "laplace":
+        numbers = keys.members * (5 * (parameters + state_size) + 6 * data)
+    elif (keys.solver or choose_solver(data, parameters)) == "data-space":
+        numbers = 8 * data * (data + parameters)
+    else:
+        numbers = 6 * parameters * min(data, parameters, 500)
+    return 8 * (numbers + 6 * data * sizes.get("error_samples", 0))
 
 
 def available_per_rank(world: MPI.Intracomm) -> float:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -12,7 +12,7 @@ from mpi4py import MPI
 from pydantic import Field, Tag
 
 from geobayes.app.case import Keys, Positive, one_of
-from geobayes.app.fields import FieldValue, evaluate
+from geobayes.app.fields import FieldValue, Places, evaluate
 from geobayes.arrays import Array
 from geobayes.errors import InputError
 from geobayes.fem.matern import bilaplacian, matern
@@ -74,12 +74,12 @@ class PriorPlan:
         spread: Spread,
         mean: Array,
         mesh: NodeMesh,
-        positions: Mapping[str, Array],
+        places: Places,
         max_sd: float,
     ) -> PriorPlan:
         sd = None
         if spread.sd is not None:
-            sd = evaluate(spread.sd, f"{key}.sd", positions, positive=True, low=1e-12, high=max_sd)
+            sd = evaluate(spread.sd, f"{key}.sd", places, positive=True, low=1e-12, high=max_sd)
         if spread.is_single and sd is not None and (np.ptp(mean) > 0 or np.ptp(sd) > 0):
             raise InputError(f"{key}: varies from place to place, so it needs a range. Add one.")
         if isinstance(spread.range, list) and mesh.dimension == 1:
@@ -93,6 +93,14 @@ class PriorPlan:
                 "Give it in metres, or leave it out for one value over the whole domain."
             )
         return cls(name, spread, mesh, mean, sd)
+
+    @property
+    def reach(self) -> float:
+        """The longest range; endless for a single value."""
+        spread, smoothness = self.spread, 2 - self.mesh.dimension / 2
+        if spread.gamma and spread.delta:
+            return float(np.sqrt(8 * smoothness * spread.gamma / spread.delta))
+        return float(np.max(spread.range or np.inf))
 
     @property
     def size(self) -> int:
@@ -112,3 +120,9 @@ class PriorPlan:
         return matern(
             mesh, name, mean=self.mean, sd=self.sd, range=spread.range, angle=angle, comm=comm
         )
+
+
+def default_localisation(plans: Sequence[PriorPlan]) -> float | None:
+    """Four ranges: past that, a datum's pull is mostly chance. A single value ties all places."""
+    reach = max(plan.reach for plan in plans)
+    return 4 * reach if np.isfinite(reach) else None

@@ -19,6 +19,7 @@ def write_report(path: Path, title: str, findings: Findings) -> None:
         title=title,
         verdict=findings.verdict,
         charts=[(chart, _picture(chart)) for chart in findings.charts],
+        tables=findings.figures,
         summary=findings.summary,
         case=json.dumps(findings.summary["case"], indent=2, ensure_ascii=False),
     )

@@ -12,6 +12,8 @@ import numpy as np
 
 from geobayes.app.case import Case, ModelErrorKeys
 from geobayes.arrays import Array, Indices
+from geobayes.filters.ensemble import Ensemble
+from geobayes.filters.gmkf import Assimilation, FilterSettings
 from geobayes.gaussian import Gaussian
 from geobayes.inference.approximation_error import ApproximationError
 from geobayes.inference.laplace import Laplace
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 type Purpose = Literal["check", "forward", "invert"]
+type Level = Literal["good", "note", "bad"]
 type Columns = Mapping[str, Array | Sequence[str]]
 
 
@@ -54,7 +57,11 @@ class Findings:
     charts: list[Chart]
     arrays: dict[str, Array] = field(default_factory=dict)  # by their path in result.h5
     summary: dict[str, Any] = field(default_factory=dict)
-    verdict: list[tuple[Literal["good", "note", "bad"], str]] = field(default_factory=list)
+    verdict: list[tuple[Level, str]] = field(default_factory=list)
+    figures: dict[str, list[Sequence[str]]] = field(default_factory=dict)  # the report's tables
+
+    def say(self, level: Level, sentence: str) -> None:
+        self.verdict.append((level, sentence))
 
 
 def single_value(mean: float, sd: float, *, logarithmic: bool) -> dict[str, Any]:
@@ -78,8 +85,29 @@ class Estimate:
     posterior: Posterior  # with the model error in its noise
     measurement_noise: Gaussian
     error: ApproximationError | None
-    laplace: Laplace
+    result: Laplace | Assimilation
+    groups: Groups
     stream: Stream
+
+    @property
+    def law(self) -> Gaussian | Ensemble:
+        return self.result.gaussian if isinstance(self.result, Laplace) else self.result.parameters
+
+    @property
+    def predicted(self) -> Array:
+        """At the MAP, or the members' mean."""
+        predicted = self.result.predicted
+        return predicted if isinstance(self.result, Laplace) else predicted.mean(axis=0)
+
+    @property
+    def converged(self) -> bool:
+        return self.result.converged if isinstance(self.result, Laplace) else True
+
+    def draws(self, count: int) -> dict[str, Array]:
+        """Of each part. An ensemble gives its first members."""
+        if isinstance(self.result, Assimilation):
+            count = min(count, len(self.result.predicted))
+        return self.whole(self.law.draw(self.stream.child("posterior"), range(count)))
 
     def whole(self, values: Array) -> dict[str, Array]:
         """Each part of a parameter vector or block, gathered."""
@@ -95,6 +123,7 @@ class Inversion:
     posterior: Posterior
     error_source: ErrorSource | None
     describe: Callable[[Estimate], Findings]
+    filter_settings: FilterSettings  # the defaults that suit this problem
 
 
 class Study(ABC):

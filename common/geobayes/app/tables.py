@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from geobayes.app.text import read_text, shorten
 from geobayes.arrays import Array, Mask
@@ -23,7 +24,9 @@ MAX_HEADER_LINE = 200
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _BLANKS = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--"}
+TEXT = "text"  # in place of a unit, for a column of names
 _SPELLINGS = {
+    "d": {"d", "day", "days"},
     "m": {"m", "metre", "metres", "meter", "meters", "masl", "ma.s.l."},
     "m/a": {f"m{per}" for y in ("a", "y", "yr", "year") for per in (f"/{y}", f"{y}-1", f"{y}^-1")},
 }
@@ -44,6 +47,7 @@ class Table:
     rows: list[list[str]]
     lines: list[int]  # each row's line in the file
     known: dict[str, int]  # the place of each known column
+    numeric: dict[str, int]  # those of them that hold numbers
     decimal_mark: str
 
     @classmethod
@@ -52,13 +56,14 @@ class Table:
         text = read_text(path, MAX_MEGABYTES)
         separator, header_line, header = _find_header(path, text, units, required)
         known = _known_columns(f"{path}, line {header_line}", header, units)
+        numeric = {name: place for name, place in known.items() if units[name] != TEXT}
         rows, lines = [], []
-        for line, cells in _rows(path, text, separator, header_line, 0 not in known.values()):
+        for line, cells in _rows(path, text, separator, header_line, 0 not in numeric.values()):
             if cells == header:
                 continue  # files were joined
             if len(cells) != len(header):
                 cells = _fit_row(f"{path}, line {line}", cells, header, separator)
-            if not rows and _is_row_of_units(cells, known):
+            if not rows and _is_row_of_units(cells, numeric):
                 titles = [
                     f"{name} ({cells[place].strip('([-])')})" for name, place in known.items()
                 ]
@@ -68,8 +73,8 @@ class Table:
             lines.append(line)
         if not rows:
             raise InputError(f"{path}: has no rows below its header. Add the data.")
-        decimal_mark = _decimal_mark(path, rows, lines, list(known.values()))
-        return cls(Path(path), header, rows, lines, known, decimal_mark)
+        decimal_mark = _decimal_mark(path, rows, lines, list(numeric.values()))
+        return cls(Path(path), header, rows, lines, known, numeric, decimal_mark)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -83,6 +88,10 @@ class Table:
     @property
     def unused(self) -> list[str]:
         return [name for i, name in enumerate(self.header) if name and i not in self.known.values()]
+
+    def text(self, name: str) -> NDArray[np.str_]:
+        """The column; all empty if there is none."""
+        return np.array([row[self.known[name]] if name in self else "" for row in self.rows])
 
     def coordinates(self, name: str) -> Array:
         """The column, with NaN for blanks. -9999 is a place like any other."""
@@ -119,7 +128,8 @@ class Table:
         for place, title in enumerate(self.header):
             cells = [row[place] for row in self.rows]
             if place in names:
-                columns[names[place]] = self.coordinates(names[place])
+                name = names[place]
+                columns[name] = self.coordinates(name) if name in self.numeric else cells
             elif title or any(cells):
                 columns[title if title and title not in columns else f"{title}_{place + 1}"] = cells
         return columns
@@ -204,7 +214,11 @@ def _known_columns(where: str, header: list[str], units: Mapping[str, str]) -> d
             raise InputError(f"{where}: two columns are named {name}. Remove or rename one.")
         if name not in units:
             continue
-        if unit and units[name] and unit not in _SPELLINGS.get(units[name], {units[name]}):
+        if (
+            unit
+            and units[name] not in ("", TEXT)
+            and unit not in _SPELLINGS.get(units[name], {units[name]})
+        ):
             raise InputError(f"{where}: {title!r} must be in {units[name]}. Convert the column.")
         known[name] = place
     return known

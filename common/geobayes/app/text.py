@@ -1,7 +1,7 @@
 """Reading users' text files."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from geobayes.errors import InputError
@@ -28,3 +28,13 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 def shorten(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def find_name(name: str, known: Collection[str], kind: str) -> str:
+    """The known name that this one is, but for letter case."""
+    matches = [name] if name in known else [k for k in known if k.casefold() == name.casefold()]
+    if len(matches) != 1:
+        raise InputError(
+            f"there is no {kind} named {name!r}. Use one of: {', '.join(known) or '(none)'}."
+        )
+    return matches[0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import shlex
 import shutil
 import tempfile
@@ -18,14 +17,12 @@ from geobayes.app import memory, results
 from geobayes.app.case import blaming
 from geobayes.app.diagnostics import add_diagnostics
 from geobayes.app.folder import OutputFolder
+from geobayes.app.methods import infer
 from geobayes.app.report import write_report
-from geobayes.app.study import Application, Estimate, Findings, Inversion, Purpose, Study
+from geobayes.app.study import Application, Findings, Purpose, Study
 from geobayes.errors import SolveError
-from geobayes.inference.approximation_error import approximation_error
-from geobayes.inference.laplace import laplace
 from geobayes.parallel.failure import on_root
 from geobayes.parallel.groups import Groups
-from geobayes.parallel.streams import Stream
 
 
 @dataclass(frozen=True)
@@ -80,41 +77,15 @@ class Job:
             study, folder, groups = self._begin(case, output, "invert")
             inversion = study.inversion(groups)
         with self._timed("inference"):
-            estimate = self._infer(study, inversion, groups)
+            estimate = infer(study.case, inversion, groups, self._timed)
         with self._timed("derived_fields"):
             findings = groups.attempt(lambda: inversion.describe(estimate))
         add_diagnostics(findings, estimate)
+        findings.summary["method"] = study.case.inference.method
+        study.notes += study.case.inference.idle_keys()
         self._finish(f"Inversion of {case}", study, folder, groups, findings)
-        if not estimate.laplace.converged:
+        if not estimate.converged:
             raise SolveError(f"The inversion did not converge. {output / 'report.html'} says more.")
-
-    def _infer(self, study: Study, inversion: Inversion, groups: Groups) -> Estimate:
-        settings, stream = study.case.inference, Stream(study.case.seed)
-        posterior = dataclasses.replace(
-            inversion.posterior,
-            prior_weight=settings.prior_weight,
-            likelihood_weight=settings.likelihood_weight,
-        )
-        error = None
-        if source := inversion.error_source:
-            with self._timed("model_error"):
-                error = approximation_error(
-                    posterior,
-                    source.accurate,
-                    source.joint_prior,
-                    groups,
-                    samples=source.keys.samples,
-                    stream=stream,
-                )
-            posterior = dataclasses.replace(posterior, noise=error.noise)
-        result = laplace(
-            posterior,
-            groups,
-            solver=settings.solver,
-            max_iterations=settings.max_iterations,
-            stream=stream,
-        )
-        return Estimate(posterior, inversion.posterior.noise, error, result, stream)
 
     def _read(self, case: Path, purpose: Purpose) -> Study:
         return on_root(self.world, lambda: self.application.study(case, self.overrides, purpose))

@@ -114,7 +114,12 @@ class SolverPool:
     """Factors matrices of one pattern, reusing each solver once its Factor has been dropped."""
 
     def __init__(
-        self, rows: Indices, columns: Indices, local_size: int, comm: MPI.Intracomm, kind: MatrixKind
+        self,
+        rows: Indices,
+        columns: Indices,
+        local_size: int,
+        comm: MPI.Intracomm,
+        kind: MatrixKind,
     ) -> None:
         self._comm = comm
         self._new_solver = functools.partial(LinearSolver, rows, columns, local_size, comm, kind)
@@ -122,7 +127,9 @@ class SolverPool:
 
     def factor(self, values: Array) -> Factor:
         idle = np.array([holder() is None for _, holder in self._solvers], bool)
-        self._comm.Allreduce(MPI.IN_PLACE, idle, op=MPI.LAND)  # ranks collect garbage at their own pace
+        self._comm.Allreduce(
+            MPI.IN_PLACE, idle, op=MPI.LAND
+        )  # ranks collect garbage at their own pace
         solver = self._solvers.pop(int(idle.argmax()))[0] if idle.any() else self._new_solver()
         factor = Factor(solver)
         self._solvers.append((solver, weakref.ref(factor)))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from geobayes.arrays import Array, Mask
+from geobayes.model import Model
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout, sum_over
 from geobayes.parallel.members import own_members
@@ -28,8 +29,17 @@ class Ensemble:
     def sd(self) -> Array:
         return np.sqrt(self._variance)
 
+    def map(self, model: Model) -> Array:
+        """The model's output for each usable member, on every group."""
+
+        def outputs(members: range) -> Array:
+            rows = np.array(members) - self._own.start
+            return model(self.block[rows[self.alive[members]]])
+
+        return self.groups.deal(len(self.alive), outputs, batch=4, title="Predictions")
+
     def draw(self, stream: Stream, members: Sequence[int]) -> Array:
-        """The usable members in turn, on every group. They are already random, so `stream` is idle."""
+        """The usable members in turn, on every group. `stream` is not needed."""
         numbers = np.flatnonzero(self.alive)[np.asarray(members, int) % self.alive.sum()]
         held = np.isin(numbers, self._own)
         rows = np.zeros((len(numbers), self.block.shape[1]))

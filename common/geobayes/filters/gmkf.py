@@ -6,7 +6,7 @@ enters in steps, whose powers add up to 1, and the members are run again after e
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -17,8 +17,7 @@ from geobayes.arrays import Array
 from geobayes.errors import InputError, SolveError
 from geobayes.evolution import Evolution
 from geobayes.filters.ensemble import Ensemble
-from geobayes.filters.update import Update, gaspari_cohn
-from geobayes.gaussian import Gaussian
+from geobayes.filters.update import Update, gaspari_cohn, honest_inflation, inflate
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout
 from geobayes.parallel.members import map_columns, own_members
@@ -28,6 +27,7 @@ from geobayes.posterior import Posterior
 type Form = Literal["perturbed", "square-root"]
 
 MAX_FAILED_SHARE = 0.05
+_BYSTANDERS = 200
 _CHUNK_ENTRIES = 2_000_000  # of a gain matrix held at once
 
 
@@ -39,7 +39,8 @@ class FilterSettings:
     steps: int | None = None  # in each window; None picks them from the misfit
     inflation: float | None = None  # of anomalies after each step; None makes up for `members`
     localisation: float | None = None  # the distance at which a datum's pull falls to zero
-    process_noise: Gaussian | None = None  # added to the state, with this covariance per unit time
+    # Draws what the state gains at random in unit time: a Gaussian's `deviations`, for instance.
+    process_noise: Callable[[Stream, Sequence[int]], Array] | None = None
     restart: bool = False  # run an Evolution from its start in each window, as a plain Model
 
 
@@ -51,6 +52,7 @@ class Assimilation:
     failed: list[int]  # the numbers of the others
     steps: list[list[float]]  # the powers of the likelihood, in each window
     misfits: list[float]  # the mean squared whitened residual that each step met
+    inflation: float  # the product of all steps' factors, among the sensors
 
 
 def gmkf(
@@ -75,7 +77,9 @@ def gmkf(
     if run.settings.process_noise is None:
         run.predict_all("Final run")  # the members' own data, and not a regression's
     failed = np.flatnonzero(~run.alive).tolist()
-    return Assimilation(*run.ensembles(), run.predicted[run.alive], failed, steps, run.misfits)
+    return Assimilation(
+        *run.ensembles(), run.predicted[run.alive], failed, steps, run.misfits, run.inflation
+    )
 
 
 def smoother(
@@ -97,7 +101,11 @@ def next_power(residuals: Array, done: float) -> float:
     and Yang's controller). Powers never fall below half the sum so far, which bounds their number.
     """
     misfits, count = (residuals**2).sum(axis=1), residuals.shape[1]
-    trusted = max(count / misfits.mean(), np.sqrt(2 * count) / misfits.std()) if misfits.std() > 0 else 1.0
+    trusted = (
+        max(count / misfits.mean(), np.sqrt(2 * count) / misfits.std())
+        if misfits.std() > 0
+        else 1.0
+    )
     power = max(trusted, done / 2, 1e-12)
     return 1 - done if done + 1.25 * power >= 1 else float(power)
 
@@ -111,6 +119,7 @@ class _Run:
     settings: FilterSettings
     stream: Stream
     misfits: list[float] = field(default_factory=list)
+    inflation: float = 1.0
 
     def __post_init__(self) -> None:
         settings, model = self.settings, self.posterior.model
@@ -128,21 +137,29 @@ class _Run:
         self.states: Array | None = None
         self.time = self.evolution.start if self.evolution else 0.0
         self.predicted = np.zeros((settings.members, model.data_size))
+        white = self.stream.child("bystanders").normal(
+            range(settings.members), slice(0, _BYSTANDERS)
+        )
+        self.bystanders = (white - white.mean(axis=0)) / white.std(axis=0, ddof=1)
         times = model.times if isinstance(model, Evolution) else np.arange(model.data_size)
         self.windows = _windows(times, settings.windows)
 
     def assimilate(self, window: slice, title: str) -> list[float]:
         if self.evolution and (noise := self.settings.process_noise):
             # The whole window's noise enters at its start, so that each step sees the same draw.
-            shocks = noise.deviations(self.stream.child(f"process {window.start}"), self.own)
-            self.states = self._start_states() + shocks * np.sqrt(self._end_time(window) - self.time)
+            shocks = noise(self.stream.child(f"process {window.start}"), self.own)
+            self.states = self._start_states() + shocks * np.sqrt(
+                self._end_time(window) - self.time
+            )
         powers: list[float] = []
         while sum(powers) < 1 - 1e-12:
             end_states = self._forecast(window, f"{title}, step {len(powers) + 1}")
             residuals = self._whitened(window)
             self.misfits.append(float(np.mean(residuals**2)))
             steps = self.settings.steps
-            powers.append(1 / steps if steps else self.groups.agree(next_power(residuals, sum(powers))))
+            powers.append(
+                1 / steps if steps else self.groups.agree(next_power(residuals, sum(powers)))
+            )
             perturbations = None
             if self.settings.form == "perturbed":
                 stream = self.stream.child(f"noise {len(powers)}")
@@ -153,13 +170,17 @@ class _Run:
         return powers
 
     def predict_all(self, title: str) -> None:
-        self._run_members(lambda row: self.posterior.model.predict(self.parameters[row]), slice(None), title)
+        self._run_members(
+            lambda row: self.posterior.model.predict(self.parameters[row]), slice(None), title
+        )
 
     def ensembles(self) -> tuple[Ensemble, Ensemble | None]:
         parameters = Ensemble(self.posterior.prior.layout, self.groups, self.parameters, self.alive)
         if self.evolution is None or self.states is None:
             return parameters, None
-        return parameters, Ensemble(self.evolution.state_layout, self.groups, self.states, self.alive)
+        return parameters, Ensemble(
+            self.evolution.state_layout, self.groups, self.states, self.alive
+        )
 
     def _forecast(self, window: slice, title: str) -> Array | None:
         """Fills in the window's predicted data, and returns the states at its end."""
@@ -171,7 +192,11 @@ class _Run:
 
         def forecast(row: int) -> Array:
             parameters = self.parameters[row : row + 1]
-            start = evolution.initial_state(parameters) if self.states is None else self.states[row : row + 1]
+            start = (
+                evolution.initial_state(parameters)
+                if self.states is None
+                else self.states[row : row + 1]
+            )
             (ends[row],), (data,) = evolution.forecast(start, parameters, self.time, window)
             return data
 
@@ -217,32 +242,52 @@ class _Run:
         return self.noise.whiten(self.posterior.residual(self.predicted[self.alive]))[:, window]
 
     def _update(self, update: Update, window: slice) -> None:
-        settings, places = self.settings, self.posterior.model.data_places
+        radius, places, alive = (
+            self.settings.localisation,
+            self.posterior.model.data_places,
+            self.alive,
+        )
+        sensors = np.zeros((self.predicted.shape[1], 0)) if places is None else places
 
-        def change(columns: Array, where: Array | None) -> Array:
+        def taper(where: Array) -> Array | None:
+            # A single value is nowhere, so every datum reaches it.
+            return (
+                gaspari_cohn(np.nan_to_num(distance.cdist(sensors[window], where)), radius)
+                if radius
+                else None
+            )
+
+        among_sensors = taper(sensors[np.linspace(0, len(sensors) - 1, _BYSTANDERS).astype(int)])
+        moved = update.apply(self.bystanders[alive], among_sensors)
+        excess = (honest_inflation(moved) - 1) / max(
+            np.mean(update.exposure(among_sensors)), 1e-300
+        )
+
+        def change(columns: Array, where: Array) -> Array:
             updated, width = columns.copy(), max(_CHUNK_ENTRIES // (window.stop - window.start), 1)
             for first in range(0, columns.shape[1], width):
-                chunk, taper = slice(first, first + width), None
-                if settings.localisation and places is not None and where is not None:
-                    # A single value is nowhere, so every datum reaches it.
-                    apart = np.nan_to_num(distance.cdist(places[window], where[chunk]))
-                    taper = gaspari_cohn(apart, settings.localisation)
-                updated[self.alive, chunk] = update.apply(columns[self.alive, chunk], taper, settings.inflation)
+                chunk = slice(first, first + width)
+                weights = taper(where[chunk])
+                factor = self.settings.inflation or 1 + excess * update.exposure(weights)
+                updated[alive, chunk] = inflate(
+                    update.apply(columns[alive, chunk], weights), factor
+                )
             return updated
 
         def spread_change(block: Array, layout: Layout) -> Array:
-            where = layout.places(places.shape[1]) if settings.localisation and places is not None else None
+            where = layout.places(sensors.shape[1]) if radius else np.zeros((layout.local_size, 0))
             return map_columns(
-                self.groups, block, len(self.alive),
-                lambda columns, own: change(columns, None if where is None else where[own]),
+                self.groups, block, len(alive), lambda part, own: change(part, where[own])
             )
 
+        self.inflation *= self.settings.inflation or honest_inflation(moved)
+        self.bystanders[alive] = inflate(moved, 1 + excess * update.exposure(among_sensors))
         self.parameters = spread_change(self.parameters, self.posterior.prior.layout)
         if self.evolution and self.states is not None:
             self.states = spread_change(self.states, self.evolution.state_layout)
-        if self.evolution and (settings.process_noise or not self.noise.is_white):
+        if self.evolution and (self.settings.process_noise or not self.noise.is_white):
             past = slice(0, window.stop)  # these cannot be run again, so they join the state
-            self.predicted[:, past] = change(self.predicted[:, past], None if places is None else places[past])
+            self.predicted[:, past] = change(self.predicted[:, past], sensors[past])
 
 
 def _windows(times: Array, most: int | None) -> list[slice]:

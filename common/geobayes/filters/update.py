@@ -32,7 +32,9 @@ class Update:
         is the symmetric square-root form, which reaches the same covariance with no draws.
         """
         mean, scale = residuals.mean(axis=0), np.sqrt(len(residuals) - 1)
-        left, singular, right = linalg.svd((residuals - mean) / scale, full_matrices=False, lapack_driver="gesvd")
+        left, singular, right = linalg.svd(
+            (residuals - mean) / scale, full_matrices=False, lapack_driver="gesvd"
+        )
         if perturbations is None:
             # The anomalies then shrink by 1 / sqrt(1 + singular^2).
             share = 1 / (1 + 1 / np.sqrt(1 + singular**2))
@@ -41,28 +43,33 @@ class Update:
             innovations = -residuals - (perturbations - perturbations.mean(axis=0))
         return cls(innovations, left, singular, right)
 
-    def apply(self, ensemble: Array, taper: Array | None = None, inflation: float | None = None) -> Array:
-        """The updated members. `taper` scales the gain, from each datum to each column.
-
-        `inflation` multiplies the updated anomalies. None makes up for the ensemble's size.
-        """
-        count = len(ensemble)
-        anomalies = (ensemble - ensemble.mean(axis=0)) / np.sqrt(count - 1)
+    def apply(self, ensemble: Array, taper: Array | None = None) -> Array:
+        """The updated members. `taper` scales the gain, from each datum to each column."""
+        anomalies = (ensemble - ensemble.mean(axis=0)) / np.sqrt(len(ensemble) - 1)
         weighted = (self.singular / (1 + self.singular**2))[:, None] * (self.left.T @ anomalies)
         if taper is None:
-            updated = ensemble + (self.innovations @ self.right.T) @ weighted
-        else:
-            updated = ensemble + self.innovations @ (taper * (self.right.T @ weighted))
-        mean = updated.mean(axis=0)
-        return mean + (updated - mean) * (inflation or self._sampling_inflation(taper))
+            return ensemble + (self.innovations @ self.right.T) @ weighted
+        return ensemble + self.innovations @ (taper * (self.right.T @ weighted))
 
-    def _sampling_inflation(self, taper: Array | None) -> Array:
-        """A regression that spends a share u of the members' freedom shrinks their spread by 1 - u,
-        through chance correlations alone, and raises its own error by 1 / (1 - u), in variance.
-        """
+    def exposure(self, taper: Array | None) -> Array:
+        """How many degrees of freedom the update spends on each column."""
         leverage = (self.singular**2 / (1 + self.singular**2)) @ self.right**2  # of each datum
-        spent = leverage.sum() if taper is None else leverage @ taper
-        return 1 / (1 - np.minimum(spent / (len(self.innovations) - 1), 0.5))
+        return leverage.sum() if taper is None else leverage @ taper
+
+
+def inflate(ensemble: Array, factor: Array | float) -> Array:
+    mean = ensemble.mean(axis=0)
+    return mean + (ensemble - mean) * factor
+
+
+def honest_inflation(bystanders: Array) -> float:
+    """The factor that makes the spread of these updated columns equal to their error.
+
+    They began as standard normal values that no datum depends on. Chance correlations have moved
+    their mean and shrunk their spread, as they do to every other column.
+    """
+    error = 1 + np.mean(bystanders.mean(axis=0) ** 2)
+    return float(np.clip(np.sqrt(error / bystanders.var(axis=0, ddof=1).mean()), 1.0, 2.0))
 
 
 def gaspari_cohn(distance: Array, radius: float) -> Array:

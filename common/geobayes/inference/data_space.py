@@ -27,7 +27,9 @@ class DataSpaceHessian(Hessian):
             return linearization.jvp(self.layout.local(np.eye(self.layout.size)[entries]))
 
         if self.layout.size < len(identity):  # then tangent solves are the fewer
-            self._jacobian = self.layout.local(groups.deal(self.layout.size, columns, batch=BLOCK).T)
+            self._jacobian = self.layout.local(
+                groups.deal(self.layout.size, columns, batch=BLOCK).T
+            )
             self._smoothed = self.prior.covariance(self._jacobian)  # J C
         else:
             both = groups.deal(len(identity), rows_of_both, batch=BLOCK)

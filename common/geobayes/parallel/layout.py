@@ -94,7 +94,10 @@ class Layout:
     def places(self, dimension: int) -> Array:
         """The coordinates of this rank's entries; NaN for a part that has none."""
         nowhere = [np.full((part.size, dimension), np.nan) for part in self.parts]
-        whole = [n if p.coordinates is None else p.coordinates for p, n in zip(self.parts, nowhere, strict=True)]
+        whole = [
+            n if p.coordinates is None else p.coordinates
+            for p, n in zip(self.parts, nowhere, strict=True)
+        ]
         return self.local(np.vstack([np.empty((0, dimension)), *whole]).T).T
 
     def gather(self, block: Array) -> Array:

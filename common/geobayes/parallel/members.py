@@ -14,7 +14,9 @@ def own_members(groups: Groups, count: int) -> range:
     return range(count)[own_slice(count, groups.across)]
 
 
-def map_columns(groups: Groups, block: Array, count: int, change: Callable[[Array, slice], Array]) -> Array:
+def map_columns(
+    groups: Groups, block: Array, count: int, change: Callable[[Array, slice], Array]
+) -> Array:
     """Applies a function that needs every member, but treats each column on its own.
 
     `block` holds this group's members. The ensemble is transposed, so that each group has all
@@ -29,6 +31,10 @@ def map_columns(groups: Groups, block: Array, count: int, change: Callable[[Arra
     pieces = np.concatenate([piece.ravel() for piece in np.split(block, cuts[1:-1], axis=1)])
     columns = np.empty((count, own.stop - own.start))
     across.Alltoallv([pieces, sent_counts], [columns, received_counts])
-    across.Alltoallv([np.ascontiguousarray(change(columns, own)), received_counts], [pieces, sent_counts])
+    across.Alltoallv(
+        [np.ascontiguousarray(change(columns, own)), received_counts], [pieces, sent_counts]
+    )
     flat = np.split(pieces, np.cumsum(sent_counts)[:-1])
-    return np.hstack([piece.reshape(len(block), w) for piece, w in zip(flat, np.diff(cuts), strict=True)])
+    return np.hstack(
+        [piece.reshape(len(block), w) for piece, w in zip(flat, np.diff(cuts), strict=True)]
+    )
