@@ -3,7 +3,7 @@ ENV := $(CURDIR)/.conda
 RUN := PATH="$(ENV)/bin:$$PATH"
 READY := .conda/.installed
 
-.PHONY: env demo test lint verify bench
+.PHONY: env demo test lint verify bench meshes
 
 env: $(READY)
 
@@ -18,6 +18,8 @@ $(READY): .conda/.built setup.cfg
 demo: $(READY)
 	$(RUN) icesheet-inverse init demo/ice --overwrite
 	$(RUN) mpirun -n 2 icesheet-inverse invert demo/ice/case.toml -o demo/ice/result --overwrite
+	$(RUN) aquifer-inverse init demo/aquifer --overwrite
+	$(RUN) mpirun -n 2 aquifer-inverse invert demo/aquifer/case.toml -o demo/aquifer/result --overwrite
 
 test: $(READY)
 	$(RUN) python -m pytest
@@ -32,3 +34,10 @@ verify: $(READY)
 
 bench: $(READY)
 	$(RUN) python benchmarks/slab.py
+	$(RUN) python benchmarks/twins.py
+
+meshes: $(patsubst meshes/%.geo,build/meshes/%.msh,$(wildcard meshes/*.geo))
+
+build/meshes/%.msh: meshes/%.geo $(READY)
+	mkdir -p $(@D)
+	$(RUN) gmsh -2 -v 2 $< -o $@

@@ -24,13 +24,13 @@ class HeadElements:
     mesh: NodeMesh
     degree: int
 
-    def _keys(self, pairs: Indices) -> Indices:
+    def edge_keys(self, pairs: Indices) -> Indices:
         return pairs.min(axis=-1).astype(np.int64) * len(self.mesh.points) + pairs.max(axis=-1)
 
     @cached_property
     def _cell_keys(self) -> Indices:
         pairs = [[0, 0], [1, 1], [2, 2], *(_OPPOSITE if self.degree == 2 else [])]
-        return self._keys(self.mesh.cells[:, pairs])
+        return self.edge_keys(self.mesh.cells[:, pairs])
 
     @cached_property
     def _dof_keys(self) -> Indices:
@@ -53,7 +53,7 @@ class HeadElements:
     def edge_dofs(self, edges: Indices) -> Indices:
         """Of each pair of vertices: its two ends, and then its middle."""
         return np.searchsorted(
-            self._dof_keys, self._keys(edges[:, [[0, 0], [1, 1], [0, 1]][: self.degree + 1]])
+            self._dof_keys, self.edge_keys(edges[:, [[0, 0], [1, 1], [0, 1]][: self.degree + 1]])
         )
 
     @cached_property

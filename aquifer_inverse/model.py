@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from aquifer_inverse.flow import Aquifer, Flow, Plan
+from aquifer_inverse.properties import to_dofs
 from aquifer_inverse.sensitivity import Sensitivity
 from aquifer_inverse.sensors import Sensors
 from aquifer_inverse.site import Site
-from geobayes import Evolution, Gaussian, Layout, Linearization, Part
+from geobayes import Evolution, Gaussian, Layout, Linearization, Part, Stream
 from geobayes.arrays import Array
 from geobayes.parallel.layout import sum_over
 
@@ -27,17 +29,17 @@ class _Reader:
 
 
 class AquiferModel(Evolution):
-    """From the parameters that `prior` covers, to the sensors' readings.
+    """From the parameters of `layout`, which is their prior's, to the sensors' readings.
 
     Its state is the head without pumping, and then the change that pumping makes in each test.
     """
 
-    def __init__(self, site: Site, sensors: Sensors, prior: Gaussian) -> None:
-        self.aquifer = aquifer = Aquifer(site, prior.layout)
-        self.layout, self.data_size = prior.layout, len(sensors.time)
+    def __init__(self, site: Site, sensors: Sensors, layout: Layout) -> None:
+        self.aquifer = aquifer = Aquifer(site, layout)
+        self.layout, self.data_size = layout, len(sensors.time)
         self.times, self.data_places = sensors.time, sensors.places
-        weights, self._site_of_datum = sensors.weights(site)
-        self._sites = weights[:, aquifer.matrices.dofs]
+        self.site_weights, self._site_of_datum = sensors.weights(site)
+        self._sites = self.site_weights[:, aquifer.matrices.dofs]
         self._runs = sensors.runs(site)
         # A run that no datum depends on needs no solves.
         self._carried = np.flatnonzero(self._runs.any(axis=0))
@@ -73,6 +75,20 @@ class AquiferModel(Evolution):
         return self._run(
             states, parameters, self._reader(t0, data.start, data.stop, self.times[data.stop - 1])
         )
+
+    def state_noise(self, field: Gaussian) -> Callable[[Stream, Sequence[int]], Array]:
+        """Process noise on the head in each test, from one value or a field on the vertices."""
+        matrices, elements = self.aquifer.matrices, self.aquifer.site.elements
+        spread = to_dofs(field.layout.parts[0], elements, self.layout.comm)
+
+        def draw(stream: Stream, members: Sequence[int]) -> Array:
+            runs = [
+                spread.apply(field.deviations(stream.child(f"run {run}"), members)) * (run > 0)
+                for run in self._carried
+            ]
+            return np.hstack([noise * matrices.is_free for noise in runs])
+
+        return draw
 
     def _run(self, states: Array | None, parameters: Array, reader: _Reader) -> tuple[Array, Array]:
         ends = np.empty((len(parameters), self.state_layout.local_size))

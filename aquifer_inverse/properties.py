@@ -10,14 +10,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from mpi4py import MPI
 from scipy import sparse
 
 from aquifer_inverse import physics
+from aquifer_inverse.elements import HeadElements
 from aquifer_inverse.matrices import Matrices
 from aquifer_inverse.site import Site
 from geobayes import InputError, Layout, Part
 from geobayes.arrays import Array, Indices
-from geobayes.parallel.layout import slice_bounds
+from geobayes.parallel.layout import own_slice, slice_bounds
 from geobayes.parallel.prolongation import Prolongation, selection
 
 
@@ -115,19 +117,29 @@ def _link(part: Part, site: Site, layout: Layout, matrices: Matrices) -> _Link:
     ):
         known = [*(f"log_{name}" for name in physics.PROPERTIES), "recharge", *physics.HEADS]
         raise InputError(f"An aquifer has no parameter {part.name!r}. It has {', '.join(known)}.")
-    if part.size == 1:
-        rows = selection(np.zeros(elements.size if is_head else len(mesh.cells), int), 1)
-    elif part.size == mesh.size and part.coordinates is not None:
-        rows = elements.from_vertices if is_head else cell_means(mesh.cells, mesh.size)
+    on_mesh = part.size == mesh.size and part.coordinates is not None
+    if is_head and (on_mesh or part.size == 1):
+        return _Link(part.name, quantity, is_log, to_dofs(part, elements, layout.comm))
+    if on_mesh:
+        rows = cell_means(mesh.cells, mesh.size)
+    elif part.size == 1:
+        rows = selection(np.zeros(len(mesh.cells), int), 1)
     elif site.zones is not None and part.size == site.zones.max() + 1 and not is_head:
         rows = selection(site.zones, part.size)
     else:
-        raise InputError(
-            f"{part.name} has {part.size} values. Give it one, or put it on the site's mesh."
-        )
-    bounds = slice_bounds(part.size, layout.comm.size)
-    own = rows[matrices.dofs if is_head else matrices.cells]
-    return _Link(part.name, quantity, is_log, Prolongation(own, bounds, layout.comm))
+        raise InputError(f"{part.name} has {part.size} values. Give it one, or put it on the mesh.")
+    spread = Prolongation(
+        rows[matrices.cells], slice_bounds(part.size, layout.comm.size), layout.comm
+    )
+    return _Link(part.name, quantity, is_log, spread)
+
+
+def to_dofs(part: Part, elements: HeadElements, comm: MPI.Intracomm) -> Prolongation:
+    """From one value, or from one for each vertex, to this rank's slice of the dofs."""
+    rows = selection(np.zeros(elements.size, int), 1) if part.size == 1 else elements.from_vertices
+    return Prolongation(
+        rows[own_slice(elements.size, comm)], slice_bounds(part.size, comm.size), comm
+    )
 
 
 def cell_means(cells: Indices, vertices: int) -> sparse.csr_array:

@@ -102,12 +102,6 @@ class ModelError(ModelErrorKeys):
     rate_factor: Spread | None = None
     glen_n: Spread | None = None
 
-    @pydantic.model_validator(mode="after")
-    def _something_uncertain(self) -> Self:
-        if self.rate_factor is None and self.glen_n is None:
-            raise ValueError("names nothing uncertain. Add rate_factor or glen_n, or remove it")
-        return self
-
 
 class IceCase(Case):
     geometry: Geometry

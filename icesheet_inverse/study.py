@@ -10,7 +10,7 @@ from geobayes import FilterSettings, Gaussian, Groups, Independent, InputError, 
 from geobayes.app import memory
 from geobayes.app.case import blaming, load_case
 from geobayes.app.fields import Places, evaluate
-from geobayes.app.priors import PriorPlan, default_localisation
+from geobayes.app.priors import MAX_LOG_SD, PriorPlan, default_localisation
 from geobayes.app.study import ErrorSource, Findings, Inversion, Purpose, Study
 from geobayes.arrays import Array
 from icesheet_inverse import findings
@@ -24,7 +24,6 @@ from icesheet_inverse.survey import Survey
 
 # Beta is a logarithm, so a value past this is a drag coefficient given in its place.
 MAX_BETA = 40.0
-MAX_LOG_SD = 10.0
 # Strain rates at 100 kPa, in 1/a. Real ice lies between 1e-4 and 1, and a rate factor
 # given per second falls below the lower limit.
 PLAUSIBLE_STRAIN_RATES = (1e-7, 1e5)

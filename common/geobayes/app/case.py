@@ -6,7 +6,7 @@ import contextlib
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field, Tag
@@ -101,6 +101,15 @@ class ModelErrorKeys(Keys):
 
     samples: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = 1000
     method: Literal["prior"] = "prior"
+
+    @pydantic.model_validator(mode="after")
+    def _something_uncertain(self) -> Self:
+        names = [name for name in type(self).model_fields if name not in ("samples", "method")]
+        if all(getattr(self, name) is None for name in names):
+            raise ValueError(
+                f"names nothing uncertain. Remove it, or add one of {', '.join(names)}"
+            )
+        return self
 
 
 class Observations(Keys):

@@ -16,7 +16,7 @@ from pydantic import Tag
 from geobayes.app.case import InputFile, Keys, blaming, one_of
 from geobayes.app.tables import Table
 from geobayes.app.text import find_name, shorten
-from geobayes.arrays import Array, Mask
+from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError
 
 MAX_FORMULA_LENGTH = 2000
@@ -41,6 +41,14 @@ class Places:
     coordinates: Mapping[str, Array]
     zones: Mapping[str, Mask] = dataclasses.field(default_factory=dict)
     unbounded: bool = False  # then a table's edge values hold beyond it
+
+    def subset(self, chosen: Indices) -> Places:
+        coordinates = {axis: values[chosen] for axis, values in self.coordinates.items()}
+        return Places(
+            coordinates,
+            {name: members[chosen] for name, members in self.zones.items()},
+            self.unbounded,
+        )
 
 
 FieldValue = Annotated[

@@ -21,6 +21,8 @@ from geobayes.gaussian import Diagonal, Gaussian
 
 # Past this many cells a range, the field's equations are singular to working precision.
 MAX_RANGE_IN_CELLS = 1e5
+# A larger sd of a logarithm is a plain sd given in its place.
+MAX_LOG_SD = 10.0
 
 Range = Annotated[
     Annotated[Positive, Tag("<number>")]
@@ -55,15 +57,21 @@ class Spread(Keys):
     def is_single(self) -> bool:
         return self.range is None and self.gamma is None
 
+    def ranges(self, dimension: int) -> list[float]:
+        """Along each axis, or one for all; endless for a single value."""
+        if self.gamma and self.delta:
+            return [float(np.sqrt(8 * (2 - dimension / 2) * self.gamma / self.delta))]
+        return self.range if isinstance(self.range, list) else [self.range or np.inf]
+
 
 @dataclass(frozen=True)
 class PriorPlan:
-    """A prior that has been checked and evaluated on its mesh, and waits for a communicator."""
+    """A prior that has been checked and evaluated, and waits for a communicator."""
 
     name: str
     spread: Spread
     mesh: NodeMesh
-    mean: Array
+    mean: Array  # at each node; or, with no range, of each single value
     sd: Array | None
 
     @classmethod
@@ -76,35 +84,32 @@ class PriorPlan:
         mesh: NodeMesh,
         places: Places,
         max_sd: float,
+        one_each: bool = False,
     ) -> PriorPlan:
+        """With no range, `places` share one value, unless they are to have `one_each`."""
         sd = None
         if spread.sd is not None:
-            sd = evaluate(spread.sd, f"{key}.sd", places, positive=True, low=1e-12, high=max_sd)
-        if spread.is_single and sd is not None and (np.ptp(mean) > 0 or np.ptp(sd) > 0):
-            raise InputError(f"{key}: varies from place to place, so it needs a range. Add one.")
+            sd = evaluate(spread.sd, f"{key}.sd", places, positive=True, low=1e-30, high=max_sd)
+        if spread.is_single and sd is not None:
+            if not one_each and (np.ptp(mean) > 0 or np.ptp(sd) > 0):
+                raise InputError(
+                    f"{key}: varies from place to place, so it needs a range. Add one."
+                )
+            return cls(name, spread, mesh, *((mean, sd) if one_each else (mean[:1], sd[:1])))
         if isinstance(spread.range, list) and mesh.dimension == 1:
             raise InputError(f"{key}.range: this field has one axis. Give one number.")
-        reach = np.array(spread.range or np.sqrt(8 * (spread.gamma or 0) / (spread.delta or 1)))
         cell = np.median(mesh.measures(mesh.cells)) ** (1 / mesh.dimension)
-        in_scale = (reach < cell * MAX_RANGE_IN_CELLS) & (reach > cell / MAX_RANGE_IN_CELLS)
-        if not (spread.is_single or in_scale.all()):
-            raise InputError(
-                f"{key}: a range of {reach} m is out of all scale with cells of {cell:.3g} m. "
-                "Give it in metres, or leave it out for one value over the whole domain."
-            )
+        for reach in spread.ranges(mesh.dimension):
+            if not cell / MAX_RANGE_IN_CELLS < reach < cell * MAX_RANGE_IN_CELLS:
+                raise InputError(
+                    f"{key}: a range of {reach:g} m is out of all scale with cells of {cell:.3g} m. "
+                    "Give it in metres, or leave it out for one value over the whole domain."
+                )
         return cls(name, spread, mesh, mean, sd)
 
     @property
-    def reach(self) -> float:
-        """The longest range; endless for a single value."""
-        spread, smoothness = self.spread, 2 - self.mesh.dimension / 2
-        if spread.gamma and spread.delta:
-            return float(np.sqrt(8 * smoothness * spread.gamma / spread.delta))
-        return float(np.max(spread.range or np.inf))
-
-    @property
     def size(self) -> int:
-        return 1 if self.spread.is_single else self.mesh.size
+        return len(self.mean)
 
     def build(self, comm: MPI.Intracomm) -> Gaussian:
         spread, mesh, name = self.spread, self.mesh, self.name
@@ -115,7 +120,7 @@ class PriorPlan:
                 mesh, name, mean=self.mean, gamma=gamma, delta=delta, robin=robin, comm=comm
             )
         if spread.range is None:
-            return Diagonal(self.mean[0], self.sd[0], name=name, comm=comm)
+            return Diagonal(self.mean, self.sd, name=name, comm=comm)
         angle = spread.angle or 0.0
         return matern(
             mesh, name, mean=self.mean, sd=self.sd, range=spread.range, angle=angle, comm=comm
@@ -124,5 +129,5 @@ class PriorPlan:
 
 def default_localisation(plans: Sequence[PriorPlan]) -> float | None:
     """Four ranges: past that, a datum's pull is mostly chance. A single value ties all places."""
-    reach = max(plan.reach for plan in plans)
+    reach = max(max(plan.spread.ranges(plan.mesh.dimension)) for plan in plans)
     return 4 * reach if np.isfinite(reach) else None

@@ -1,0 +1,243 @@
+"""From an aquifer case file to the problem that it describes."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from aquifer_inverse.domain import adjacency
+from aquifer_inverse.findings import Scene
+from aquifer_inverse.forcing import Forcing
+from aquifer_inverse.geometry import build_boundaries, build_domain
+from aquifer_inverse.model import AquiferModel
+from aquifer_inverse.parameters import MeshPlaces, Uncertainty, check_quantities, fixed_values
+from aquifer_inverse.schema import AquiferCase
+from aquifer_inverse.site import Site, Well, changes
+from aquifer_inverse.survey import Survey
+from geobayes import FilterSettings, Groups, Independent, InputError, Layout, Posterior
+from geobayes.app import memory
+from geobayes.app.case import blaming, load_case
+from geobayes.app.priors import PriorPlan, default_localisation
+from geobayes.app.study import ErrorSource, Findings, Inversion, Purpose, Study
+
+
+class AquiferStudy(Study):
+    case: AquiferCase
+
+    def __init__(
+        self, path: Path, overrides: Sequence[str] = (), purpose: Purpose = "check"
+    ) -> None:
+        self.case = case = load_case(AquiferCase, path, overrides)
+        if case.observations is None:
+            raise InputError(
+                f"{path}: observations is missing. Add it, with a file of places and times."
+            )
+        self.survey = survey = Survey.read(case.observations.file, steady=case.aquifer.steady)
+        self.notes = survey.readings.notes(case.observations.sigma)
+        self.unbounded = case.domain.outline is None and case.domain.mesh is None
+        with blaming(path):
+            check_quantities(case)
+            wells = self._wells()
+            self._check_unbounded()
+            domain, elements = build_domain(case, wells, survey.rows)
+            places = MeshPlaces.of(domain, elements, self.unbounded)
+            self.uncertainty = Uncertainty.of(case, domain, places)
+            is_leaky = case.given("leakage_resistance")  # then the far field settles by itself
+            self.site = Site(
+                elements,
+                fixed_values(case, places),
+                wells,
+                build_boundaries(case, domain, places.dofs, elements),
+                case.aquifer.steady,
+                domain.edges["far"] if self.unbounded and not is_leaky else np.empty((0, 2), int),
+                self.uncertainty.zones,
+                self.uncertainty.detail,
+            )
+            Forcing.of(self.site)  # refuses a well outside the domain
+            self._settle_heads()
+            self.verbs = self._verbs(purpose)
+            self.process_noise = self._process_noise(places)
+        survey.both_at_every_row.runs(self.site)
+        survey.both_at_every_row.weights(self.site)
+        if "invert" in self.verbs:
+            survey.readings.noise(case.observations.sigma)  # refuses bad sigmas before any solve
+            self._check_signs()
+
+    def _wells(self) -> list[Well]:
+        wells = []
+        for number, keys in enumerate(self.case.well):
+            if keys.schedule and self.case.aquifer.steady:
+                raise InputError(
+                    f"well[{number}].schedule: a steady case has no schedule. Give a rate."
+                )
+            rate = keys.schedule or keys.rate or 0.0
+            wells.append(
+                Well(
+                    keys.name or f"well[{number}]",
+                    keys.x,
+                    keys.y,
+                    rate,
+                    keys.radius,
+                    keys.test,
+                    keys.before_start,
+                )
+            )
+        return wells
+
+    def _check_unbounded(self) -> None:
+        case = self.case
+        if self.unbounded and case.aquifer.steady and not case.given("leakage_resistance"):
+            raise InputError(
+                "aquifer.steady: an unbounded aquifer has no outlet, and so no steady state. "
+                "Give it leakage_resistance, or a [domain] with a fixed head or a river."
+            )
+
+    def _settle_heads(self) -> None:
+        """Heads need a level to stand at. Where only drawdown is read, zero will do."""
+        site, values = self.site, dict(self.site.values)
+        reads_heads = "head" in self.survey.readings.quantity
+        is_driven = (
+            np.any(values.get("recharge", 0))
+            or self.case.prior.recharge is not None
+            or any(well.before_start for well in site.wells)
+            or any(b.kind == "flux" and changes(b.value)[1][0] != 0 for b in site.boundaries)
+        )
+        if "leakage_resistance" in values:
+            if values.keys() & {"leakage_head", "initial_head"}:
+                return
+            if reads_heads or is_driven or site.boundaries:
+                raise InputError(
+                    "aquifer.leakage_head is missing. Give the head of the layer that leaks, or an initial_head."
+                )
+        elif ("initial_head" in values and not site.steady) or self._has_outlets():
+            return
+        elif (
+            site.steady
+            or is_driven
+            or reads_heads
+            or any(b.kind != "flux" for b in site.boundaries)
+        ):
+            what = "aquifer.steady" if site.steady else 'aquifer.initial_head = "steady"'
+            raise InputError(
+                f"{what}: the water has no outlet, so there is no steady state. Add a boundary with a "
+                f"head or a river, or leakage{'' if site.steady else '; or give initial_head a value'}."
+            )
+        self.site = dataclasses.replace(site, values=values | {"initial_head": 0.0})
+        if "head" in self.survey.readings.table:
+            self.notes.append("Nothing sets the level of the heads, so they start at 0.")
+
+    def _has_outlets(self) -> bool:
+        """Whether every connected piece of the domain has a fixed head or a river."""
+        mesh = self.site.elements.mesh
+        count, piece = csgraph.connected_components(
+            adjacency(mesh.cells, mesh.size), directed=False
+        )
+        drained = {
+            p for b in self.site.boundaries if b.kind != "flux" for p in piece[b.edges[:, 0]]
+        }
+        return len(drained) == count
+
+    def _verbs(self, purpose: Purpose) -> list[Purpose]:
+        if purpose == "invert" and not self.uncertainty.inferred:
+            raise InputError(
+                "prior is missing: nothing is to be inferred. Add [prior.conductivity]."
+            )
+        if purpose != "check":
+            return [purpose]
+        return (
+            ["forward", "invert"]
+            if self.uncertainty.inferred and len(self.survey.readings.values)
+            else ["forward"]
+        )
+
+    def _check_signs(self) -> None:
+        """Drawdown written as a change of head would be fitted, and by an absurd conductivity."""
+        readings, sigma = (
+            self.survey.readings,
+            self.case.observations.sigma if self.case.observations else None,
+        )
+        white = (readings.values / readings.noise(sigma).sd())[readings.quantity == "drawdown"]
+        extracts = all(
+            (np.cumsum(changes(w.rate)[1]) >= 0).all() and not w.before_start
+            for w in self.site.wells
+        )
+        if extracts and len(white) and np.median(white) < -3:
+            raise InputError(
+                f"{readings.table.path}: drawdown is mostly negative, though the wells only extract. "
+                "Drawdown is the fall of the head: change its sign, or that of the wells' rates."
+            )
+
+    def _process_noise(self, places: MeshPlaces) -> PriorPlan | None:
+        keys, mesh = self.case.inference, self.site.elements.mesh
+        if keys.process_noise is None or keys.method == "laplace":
+            return None
+        if keys.method != "gmkf" or keys.restart or self.site.steady:
+            raise InputError(
+                'inference.process_noise: needs a transient case, method = "gmkf" and no restart.'
+            )
+        key = "inference.process_noise"
+        return PriorPlan.of(
+            "noise", key, keys.process_noise, np.zeros(mesh.size), mesh, places.vertices, np.inf
+        )
+
+    def sizes(self) -> dict[str, int]:
+        elements = self.site.elements
+        sizes = {
+            "vertices": elements.mesh.size,
+            "element_degree": elements.degree,
+            "head_unknowns": elements.size,
+        }
+        sizes |= self.survey.readings.sizes()
+        if "invert" in self.verbs:
+            sizes["parameters"] = sum(plan.size for plan in self.uncertainty.inferred)
+            if self.case.model_error:
+                sizes["error_samples"] = self.case.model_error.samples
+        return sizes
+
+    def memory(self) -> float:
+        # Fitted to measurements.
+        unknowns, runs = self.site.elements.size, 1 + len(self.site.tests)
+        solves = unknowns * (2500 + 900 * runs)
+        if "invert" not in self.verbs:
+            return solves
+        derivatives = 8000 * unknowns * runs * (self.case.inference.method == "laplace")
+        return (
+            2 * solves
+            + derivatives
+            + memory.of_method(self.case.inference, self.sizes(), unknowns * runs)
+        )
+
+    def simulation(self, groups: Groups) -> Callable[[], Findings]:
+        scene = Scene(self.site, self.survey, Layout([], groups.comm), self.unbounded)
+        return scene.of_forward_run
+
+    def inversion(self, groups: Groups) -> Inversion:
+        case, readings, sensors = self.case, self.survey.readings, self.survey.sensors
+        assert case.observations is not None
+        factors = [plan.build(groups.comm) for plan in self.uncertainty.inferred]
+        prior = Independent(*factors)
+        model = AquiferModel(self.site, sensors, prior.layout)
+        posterior = Posterior(
+            model, prior, readings.noise(case.observations.sigma), readings.values
+        )
+        source = None
+        if case.model_error:
+            joint = Independent(
+                *factors, *(plan.build(groups.comm) for plan in self.uncertainty.left_to_error)
+            )
+            source = ErrorSource(
+                case.model_error, AquiferModel(self.site, sensors, joint.layout), joint
+            )
+        settings = FilterSettings(
+            localisation=default_localisation(self.uncertainty.inferred),
+            restart=bool(case.inference.restart) or self.site.steady,
+        )
+        if self.process_noise:
+            noise = model.state_noise(self.process_noise.build(groups.comm))
+            # The noise enters once in a window, so windows are kept short.
+            settings = dataclasses.replace(settings, process_noise=noise, windows=50)
+        scene = Scene(self.site, self.survey, prior.layout, self.unbounded)
+        zones, draws = self.uncertainty.zone_names, case.inference.draws
+        return Inversion(posterior, source, lambda e: scene.of_inversion(e, zones, draws), settings)

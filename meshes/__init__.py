@@ -1,0 +1,1 @@
+"""Gmsh sources of the example domains, installed as `aquifer_inverse.meshes`."""
