@@ -1,5 +1,7 @@
 """Signs that a run has outgrown its model, and its water budget."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
@@ -49,8 +51,9 @@ def add_cautions(
     if at_edge > NOTICEABLE * peak > 0:
         findings.say(
             "note",
-            f"Drawdown reaches an unnamed edge, by up to {at_edge:.3g} m, and that edge lets no water "
-            "through. If the aquifer goes on there, enlarge the domain or give the edge a boundary.",
+            f"Drawdown reaches an unnamed edge, by up to {at_edge:.3g} m, and that edge lets no "
+            "water through. If the aquifer goes on there, enlarge the domain or give the edge a "
+            "boundary.",
         )
     if (
         "specific_yield" in aquifer.terms.get("storage", aquifer.terms["conduction"]).powers
@@ -58,14 +61,16 @@ def add_cautions(
     ):
         findings.say(
             "bad",
-            f"Heads change by up to {change:.3g} m, over a tenth of the thickness, which outgrows the "
-            "linearised water table. Leave out the deepest readings, or correct them as s - s^2 / 2b.",
+            f"Heads change by up to {change:.3g} m, over a tenth of the thickness, which outgrows "
+            "the linearised water table. Leave out the deepest readings, or correct them as s - "
+            "s^2 / 2b.",
         )
     _add_budget(findings, history, "m3/d" if site.steady else "m3")
 
 
 def _add_budget(findings: Findings, history: History, unit: str) -> None:
-    summary, tests = {}, list(history.budgets)
+    summary: dict[str, dict[str, Any]] = {}
+    tests = list(history.budgets)
     for test, inflows in history.budgets.items():
         turnover = sum(map(abs, inflows.values())) / 2
         error = sum(inflows.values()) / turnover if turnover > 1e-6 else 0.0
@@ -78,7 +83,7 @@ def _add_budget(findings: Findings, history: History, unit: str) -> None:
             [name, *(f"{history.budgets[test].get(name, 0):.5g}" for test in tests)]
             for name in lines
         ),
-        ["error", *(f"{100 * entry['relative_error']:.2g} %" for entry in summary.values())],  # type: ignore[operator]
+        ["error", *(f"{100 * entry['relative_error']:.2g} %" for entry in summary.values())],
     ]
 
 

@@ -64,8 +64,10 @@ class Map:
 
     def _chart(self, title: str, caption: str, panels: Mapping[str, tuple[Array, str]]) -> Chart:
         mesh, (low, high) = self.site.elements.mesh, self._view()
-        seen = ((mesh.points >= low) & (mesh.points <= high)).all(axis=1)
-        cells = mesh.cells[seen[mesh.cells].any(axis=1)]
+        corners = mesh.points[mesh.cells]
+        cells = mesh.cells[
+            ((corners.max(axis=1) >= low) & (corners.min(axis=1) <= high)).all(axis=1)
+        ]
 
         def draw(figure: Figure) -> None:
             grid = figure.subplots(1, 2, sharex=True, sharey=True)
@@ -84,7 +86,8 @@ class Map:
                     vmin=least,
                     vmax=max(most, least + 1e-6),
                 )
-                figure.colorbar(picture, label=label, shrink=0.85)
+                figure.colorbar(picture, shrink=0.85)
+                axes.set_title(label, fontsize=10)
                 self._furnish(axes)
                 axes.set(
                     xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal", xlabel="x, m"
@@ -96,7 +99,8 @@ class Map:
         height = float(np.clip(3.3 * (high[1] - low[1]) / (high[0] - low[0]), 1.5, 5)) + 0.7
         return Chart(
             title,
-            f"{caption} Triangles are wells, dots are sensors, and thick lines are named boundaries.",
+            f"{caption} Triangles are wells, dots are sensors, and thick lines are named "
+            "boundaries.",
             draw,
             height,
         )
@@ -172,7 +176,7 @@ def hydrographs(survey: Survey, table: Mapping[str, Any]) -> Chart:
                 ylabel=f"{name}, m" * (len(shown) > 1 or place % columns == 1 % columns),
             )
 
-    caption = "Lines are the model and dots the readings. A band, if any, is the model's ±2 sd, without noise."
+    caption = "Dots are readings. Lines are the model, with its ±2 sd after an inversion."
     return Chart(
         "Hydrographs",
         caption + f" {len(chosen)} of {len(series)} are shown." * (len(chosen) < len(series)),
@@ -188,7 +192,7 @@ def _by_sensor(table: Mapping[str, Any], observed: Mapping[str, Array], shown: l
                 figure.add_subplot(1, len(shown), place),
                 np.argsort(table[f"predicted_{name}"]),
             )
-            _curve(axes, np.arange(len(order)) + 1.0, order, name, table, observed)
+            _curve(axes, np.linspace(1, len(order), len(order)), order, name, table, observed)
             axes.set(
                 xlabel="sensors, from the lowest prediction to the highest", ylabel=f"{name}, m"
             )

@@ -23,7 +23,7 @@ class Domain:
     def ordered(
         cls, points: Array, cells: Indices, edges: Mapping[str, Indices], zones: Mapping[str, Mask]
     ) -> Domain:
-        """Drops unused points, and numbers the rest so that any run of cells is a compact region."""
+        """Drops unused points, and renumbers so that any run of cells is a compact region."""
         used = np.unique(cells)
         order = csgraph.reverse_cuthill_mckee(
             adjacency(cells, len(points))[used][:, used], symmetric_mode=True

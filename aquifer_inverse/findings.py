@@ -88,9 +88,9 @@ class Scene:
             aquifer, parameters, survey.rows.time.max(), pumping_only=self.unbounded
         )
         first, last = history.heads[[0, -1]][..., site.elements.vertex_dofs]
-        values = aquifer.properties.values(parameters)
+        own = aquifer.properties.values(parameters)
         in_cells = {
-            name: np.concatenate(aquifer.layout.comm.allgather(values[name]))
+            name: np.concatenate(aquifer.layout.comm.allgather(own[name]))
             for name in ("conductivity", "thickness")
         }
         fields = {

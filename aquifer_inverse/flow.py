@@ -100,6 +100,15 @@ class Expansion:
     vectors: Array
     solved: Array
 
+    def at(self, sites: sparse.csr_array) -> Array:
+        """This rank's share of the vectors' values, flat: by term, source and site."""
+        return (stacked(self.vectors) @ sites.T).ravel()
+
+
+def stacked(blocks: Array) -> Array:
+    """Several blocks as one."""
+    return blocks.reshape(blocks.shape[0] * blocks.shape[1], blocks.shape[2])
+
 
 class Flow:
     """The responses to a plan's sources. Vectors are this rank's slice of the dofs."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -16,7 +17,7 @@ from aquifer_inverse.meshing import GRADING, MAX_VERTICES, Sizing, mesh_disc, me
 from aquifer_inverse.outline import check_rings, read_geojson
 from aquifer_inverse.schema import AquiferCase, BoundaryKeys
 from aquifer_inverse.sensors import INSIDE_A_WELL, Sensors
-from aquifer_inverse.site import Boundary, Well
+from aquifer_inverse.site import KINDS, Boundary, Well
 from geobayes import InputError
 from geobayes.app.case import blaming
 from geobayes.app.fields import Places, evaluate
@@ -45,10 +46,12 @@ def build_domain(
         )
         if (vertices := area / (0.87 * size**2)) > MAX_VERTICES:
             raise InputError(
-                f"domain.cell_size: gives {vertices:.2g} vertices, over the limit of {MAX_VERTICES}. Raise it."
+                f"domain.cell_size: gives {vertices:.2g} vertices, over the limit of "
+                f"{MAX_VERTICES}. Raise it."
             )
         return size, keys.degree or (2 if vertices <= MAX_QUADRATIC_VERTICES else 1)
 
+    degree: int
     if keys.mesh:
         domain = read_mesh(keys.mesh)
         size, degree = (
@@ -144,9 +147,8 @@ def build_boundaries(
             for earlier in boundaries:
                 if np.isin(elements.edge_keys(edges), elements.edge_keys(earlier.edges)).any():
                     raise InputError(f"shares an edge with {earlier.name}. Name each edge once.")
-        kind, value = next(
-            (k, v) for k in ("head", "flux", "river") if (v := getattr(keys, k)) is not None
-        )
+        kind = next(kind for kind in KINDS if getattr(keys, kind) is not None)
+        value: Any = getattr(keys, kind)
         value, profile = keys.river.stage if keys.river else value, None
         if isinstance(value, list) and case.aquifer.steady:
             raise InputError(f"{key}.{kind}: a steady case has no schedule. Give one value.")
@@ -156,7 +158,7 @@ def build_boundaries(
         name = f"{keys.name} ({kind})" if keys.name else f"{key} ({kind})"
         name += f" {number}" * any(name == earlier.name for earlier in boundaries)
         conductance = keys.river.conductance if keys.river else 0.0
-        boundaries.append(Boundary(name, edges, kind, value, conductance, profile))  # type: ignore[arg-type]
+        boundaries.append(Boundary(name, edges, kind, value, conductance, profile))
     return boundaries
 
 
@@ -164,7 +166,8 @@ def _edges(case: AquiferCase, keys: BoundaryKeys, domain: Domain) -> Indices:
     if case.domain.mesh:
         if keys.edges or not keys.name:
             raise InputError(
-                f"name one of the mesh's curves, and no edges: {', '.join(domain.edges) or 'it has none'}."
+                "name one of the mesh's curves, and no edges: "
+                f"{', '.join(domain.edges) or 'it has none'}."
             )
         return domain.edges[find_name(keys.name, domain.edges, f"curve in {case.domain.mesh}")]
     if case.domain.outline is None:

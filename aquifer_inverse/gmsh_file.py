@@ -75,7 +75,8 @@ def _domain(path: Path, gmsh: Any) -> Domain:
     for name, edges in groups[1].items():
         if len(edges) and not joined[edges[:, 0], edges[:, 1]].all():
             raise InputError(
-                f"{path}: the curve {name} does not follow the cells' edges. Embed it in the surface."
+                f"{path}: the curve {name} does not follow the cells' edges. Embed it in the "
+                "surface."
             )
     as_one = np.dtype((np.void, 3 * cells.itemsize))
     zones = {

@@ -113,7 +113,7 @@ class AquiferModel(Evolution):
             flow.expansions(), weights, reader.weights, strict=True
         ):
             ends += np.tensordot(on_states[:states], expansion.vectors)
-            data += on_sites @ (np.vstack(expansion.vectors) @ self._sites.T).ravel()
+            data += on_sites @ expansion.at(self._sites)
         return ends.ravel(), sum_over(self.layout.comm, data)
 
     def _new_reader(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -87,11 +88,11 @@ def fixed_values(case: AquiferCase, places: MeshPlaces) -> dict[str, Array]:
     }
 
 
-def _evaluate(quantity: str, key: str, field: object, places: Places) -> Array:
+def _evaluate(quantity: str, key: str, field: Any, places: Places) -> Array:
     is_signed = (quantity in physics.HEADS or quantity == "recharge") and not key.endswith("median")
     high = 1.0 if quantity == "specific_yield" else 1e20
     low = -1e20 if is_signed else 1e-30
-    return evaluate(field, key, places, positive=not is_signed, low=low, high=high)  # type: ignore[arg-type]
+    return evaluate(field, key, places, positive=not is_signed, low=low, high=high)
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,8 @@ class Uncertainty:
                 names = sorted({find_name(zone, domain.zones, "zone") for zone in field.zones})
                 if zone_names and names != zone_names:
                     raise InputError(
-                        f"{key}: must name the same zones as the other priors: {', '.join(zone_names)}."
+                        f"{key}: must name the same zones as the other priors: "
+                        f"{', '.join(zone_names)}."
                     )
                 zone_names, firsts = names, [domain.zones[zone].argmax() for zone in names]
                 where = places.cells.subset(np.array(firsts))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from aquifer_inverse.flow import Expansion, Flow
+from aquifer_inverse.flow import Expansion, Flow, stacked
 from geobayes.arrays import Array, Indices
 from geobayes.parallel.layout import sum_over
 
@@ -48,7 +48,7 @@ class Sensitivity:
 
         value, self._branches = direct @ (flow.starts @ sites.T).ravel(), []
         for expansion, on_sites in zip(flow.expansions(), weights, strict=True):
-            value += on_sites @ (np.vstack(expansion.vectors) @ sites.T).ravel()
+            value += on_sites @ expansion.at(sites)
             columns = np.arange(on_sites.shape[1]).reshape(-1, len(expansion.served), count)
             for place in range(len(expansion.served)):
                 self._branches.append(
@@ -83,7 +83,7 @@ class Sensitivity:
             }
             for branch in self._branches:
                 series = branch.expansion.series
-                loads = np.zeros((len(rows), series.terms * flow.matrices.size))
+                loads: Array = np.zeros((len(rows), series.terms * flow.matrices.size))
                 for term, matrix in branch.by_cell.items():
                     loads += changes[term] @ matrix
                 loads = halo.accumulate(loads.reshape(-1, flow.matrices.size))
@@ -91,9 +91,7 @@ class Sensitivity:
                 for head, matrix, mask in self._head_loads() if branch.is_background else ():
                     loads[0] += flow.matrices.apply(matrix, changes[head] * mask)
                 vectors = series.expand(flow.solver(branch.expansion.factor), flow.mass, loads)[0]
-                at_sites = (np.vstack(vectors.swapaxes(0, 1)) @ self._sites.T).reshape(
-                    len(rows), -1
-                )
+                at_sites = (stacked(vectors.swapaxes(0, 1)) @ self._sites.T).reshape(len(rows), -1)
                 data[rows] += at_sites @ branch.weights.T
             if "initial_head" in changes and self._on_start is not None:
                 data[rows] += (
@@ -113,7 +111,7 @@ class Sensitivity:
                 adjoints = series.expand_transpose(
                     flow.solver(branch.expansion.factor), flow.mass, weights
                 )
-                touched = halo.fetch(np.vstack(adjoints.swapaxes(0, 1))).reshape(len(rows), -1)
+                touched = halo.fetch(stacked(adjoints.swapaxes(0, 1))).reshape(len(rows), -1)
                 touched = np.ascontiguousarray(touched.T)
                 for term, matrix in branch.by_cell.items():
                     result[rows] += pull(self._links[term], (matrix @ touched).T)

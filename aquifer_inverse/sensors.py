@@ -63,8 +63,9 @@ class Sensors:
         if not in_test.any(axis=1).all():
             datum = int(in_test.any(axis=1).argmin())
             raise InputError(
-                f"{self.describe(datum)}: no well has test = {str(self.test[datum])!r}. In a column "
-                f"named test, give one of the wells' tests: {', '.join(site.tests) or 'they have none'}."
+                f"{self.describe(datum)}: no well has test = {str(self.test[datum])!r}. In a "
+                "column named test, give one of the wells' tests: "
+                f"{', '.join(site.tests) or 'they have none'}."
             )
         return np.column_stack(
             [~self.is_drawdown, in_test * np.where(self.is_drawdown, -1.0, 1.0)[:, None]]
@@ -121,8 +122,8 @@ class Sensors:
             if (inside := self.inside(well)).any():
                 if well.radius is None:
                     raise InputError(
-                        f"{self.describe(int(inside.argmax()))} is inside well {well.name}, where the "
-                        "head depends on the well's size. Give that well a radius."
+                        f"{self.describe(int(inside.argmax()))} is inside well {well.name}, where "
+                        "the head depends on the well's size. Give that well a radius."
                     )
                 discs[inside] = well.x, well.y, well.radius, 1.0
         return discs

@@ -15,10 +15,12 @@ from geobayes.errors import InputError
 
 # One value for all time; or pairs of a time, and the value from that time on.
 type Schedule = float | Sequence[Sequence[float]]
+type Kind = Literal["head", "flux", "river"]
+KINDS: tuple[Kind, ...] = ("head", "flux", "river")
 
 
 def changes(schedule: Schedule) -> tuple[Array, Array]:
-    """The times at which a schedule's value is set, and by how much it then changes from zero on."""
+    """The times at which a schedule's value is set, and its change at each, from zero on."""
     times, values = np.array(
         [[0.0, schedule]] if isinstance(schedule, int | float) else schedule, float
     ).T
@@ -44,7 +46,7 @@ class Boundary:
 
     name: str
     edges: Indices  # pairs of vertices
-    kind: Literal["head", "flux", "river"]
+    kind: Kind
     value: Schedule  # its first value holds from before the start
     conductance: float = 0.0  # of a river's bed, in m/d
     profile: Array | None = None  # a factor on the value, at each dof

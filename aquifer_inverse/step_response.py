@@ -1,8 +1,8 @@
 """Time, without time steps.
 
 A load f that is switched on in M u' + K u = f gives, a lag t later, u = g(M^-1 K) M^-1 f with
-g(z) = (1 - exp(-t z)) / z. For a shift s, (s + z) g(z) is a smooth function of w = (s - z) / (s + z)
-on [-1, 1], so a short Chebyshev series gives it:
+g(z) = (1 - exp(-t z)) / z. For a shift s, (s + z) g(z) is a smooth function of
+w = (s - z) / (s + z) on [-1, 1], so a short Chebyshev series gives it:
 
     u(t) = sum_j c_j(s t) v_j,    v_j = T_j(W) A^-1 f,    A = K + s M,    W = 2 s A^-1 M - I
 
@@ -37,7 +37,7 @@ class Series:
     longest: float
 
     def coefficients(self, lags: Array, *, integrated: bool = False) -> Array:
-        """A row of c_j for each lag; zeros outside its range. `integrated` gives the time integral."""
+        """A row of c_j for each lag, or of zeros if out of range. `integrated` is over time."""
         rows = np.zeros((len(lags), self.terms))
         ours = (lags > self.shortest) & (lags <= self.longest)
         if self.shift == 0:

@@ -109,7 +109,8 @@ class AquiferStudy(Study):
                 return
             if reads_heads or is_driven or site.boundaries:
                 raise InputError(
-                    "aquifer.leakage_head is missing. Give the head of the layer that leaks, or an initial_head."
+                    "aquifer.leakage_head is missing. Give the head of the layer that leaks, or "
+                    "an initial_head."
                 )
         elif ("initial_head" in values and not site.steady) or self._has_outlets():
             return
@@ -121,8 +122,9 @@ class AquiferStudy(Study):
         ):
             what = "aquifer.steady" if site.steady else 'aquifer.initial_head = "steady"'
             raise InputError(
-                f"{what}: the water has no outlet, so there is no steady state. Add a boundary with a "
-                f"head or a river, or leakage{'' if site.steady else '; or give initial_head a value'}."
+                f"{what}: the water has no outlet, so there is no steady state. Add a boundary "
+                "with a head or a river, or "
+                f"leakage{'' if site.steady else '; or give initial_head a value'}."
             )
         self.site = dataclasses.replace(site, values=values | {"initial_head": 0.0})
         if "head" in self.survey.readings.table:
@@ -165,8 +167,9 @@ class AquiferStudy(Study):
         )
         if extracts and len(white) and np.median(white) < -3:
             raise InputError(
-                f"{readings.table.path}: drawdown is mostly negative, though the wells only extract. "
-                "Drawdown is the fall of the head: change its sign, or that of the wells' rates."
+                f"{readings.table.path}: drawdown is mostly negative, though the wells only "
+                "extract. Drawdown is the fall of the head: change its sign, or that of the "
+                "wells' rates."
             )
 
     def _process_noise(self, places: MeshPlaces) -> PriorPlan | None:

@@ -62,9 +62,8 @@ class Superposition:
         for pattern in forcing.patterns:
             begins = starts[pattern.runs[0]]
             # A state already holds the lifts from before it, but a load goes on acting.
-            wanted = (pattern.times < times.max()) & (
-                (pattern.times >= origin) | (pattern.lift.nnz == 0)
-            )
+            is_ahead = (pattern.times >= origin) & (pattern.times > FOR_EVER)
+            wanted = (pattern.times < times.max()) & (is_ahead | (pattern.lift.nnz == 0))
             at, sizes = np.maximum(pattern.times[wanted], begins), pattern.sizes[wanted]
             if not sizes.any():
                 continue

@@ -48,8 +48,10 @@ def read_csv(path):
 
 
 def write_csv(path, **columns):
-    rows = np.column_stack(np.broadcast_arrays(*columns.values()))
-    np.savetxt(path, rows, fmt="%.17g", delimiter=",", header=",".join(columns), comments="")
+    """The columns broadcast together, in any number of dimensions."""
+    flat = [column.ravel().tolist() for column in np.broadcast_arrays(*columns.values())]
+    with open(path, "w", newline="") as file:
+        csv.writer(file).writerows([list(columns), *zip(*flat, strict=True)])
 
 
 def read_summary(folder):

@@ -29,6 +29,7 @@ class Model(ABC):
     layout: Layout
     data_size: int
     data_places: Array | None = None  # a row of coordinates for each datum, for localisation
+    members_at_once = 4  # the rows of a block that an ensemble passes; more for a cheap model
 
     def __call__(self, block: Array) -> Array:
         """A row of data for each row of parameters."""

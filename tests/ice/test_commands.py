@@ -117,6 +117,15 @@ def test_no_setting_is_ignored(command, monkeypatch, setting):
     )
 
 
+@pytest.mark.parametrize("method", ["gmkf", "smoother"])
+def test_ensembles_agree_with_laplace_under_correlated_model_error(command, method):
+    expected, _ = invert(command, *BAE, "model_error.samples=60")
+    found, summary = invert(command, *BAE, "model_error.samples=60", f"inference.method={method}")
+    assert summary["ensemble"]["members"] == 200
+    assert (np.abs(found["mean"] - expected["mean"]) < 0.6 * expected["sd"]).all()
+    np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.25)
+
+
 def test_no_convergence_is_status_1_and_says_so_everywhere(command):
     status, output, errors = command(*INVERT, settings=["inference.max_iterations=1"])
     assert status == 1 and "did not converge" in errors and "do not use" in output

@@ -39,7 +39,7 @@ def search_chart(laplace: Laplace) -> Chart:
         right.plot(np.maximum(laplace.costs, 1e-12), ".-", color=BLUE)
         right.set(xlabel="step", ylabel="cost", yscale="log")
         for axes in (left, right):
-            axes.xaxis.get_major_locator().set_params(integer=True)
+            axes.locator_params(axis="x", integer=True)
 
     return Chart(
         "Spectrum and convergence",
@@ -58,7 +58,7 @@ def steps_chart(result: Assimilation) -> Chart:
             axes.plot(steps + 1, np.array(result.misfits)[steps], ".-", color=BLUE)
         axes.axhline(1, color=GREY, linestyle="--", linewidth=1)
         axes.set(xlabel="step", ylabel="mean squared residual", yscale="log")
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.locator_params(axis="x", integer=True)
 
     return Chart(
         "Assimilation",

@@ -95,8 +95,8 @@ def _of_ensemble(findings: Findings, result: Assimilation) -> None:
     if result.inflation > 2:
         findings.say(
             "note",
-            f"{members} members are few for these data: chance correlations called for an inflation "
-            f"of {result.inflation:.2g}. Raise inference.members for a closer estimate.",
+            f"{members} members are few for these data: chance correlations called for an "
+            f"inflation of {result.inflation:.2g}. Raise inference.members for a closer estimate.",
         )
     if result.failed:
         findings.say("note", f"Members {result.failed} had no solution, and were left out.")

@@ -178,14 +178,14 @@ def _by_zone(given: Mapping[str, float], places: Places) -> Array:
         members = places.zones[find_name(name, places.zones, "zone")]
         if (clash := members & ~np.isnan(values) & (values != value)).any():
             raise InputError(
-                f"zone {name} overlaps another{_at(places.coordinates, clash.argmax())}. Give values to "
-                f"zones that do not overlap; the mesh has {listed}."
+                f"zone {name} overlaps another{_at(places.coordinates, clash.argmax())}. Give "
+                f"values to zones that do not overlap; the mesh has {listed}."
             )
         values[members] = value
     if np.isnan(values).any():
         raise InputError(
-            f"has no value{_at(places.coordinates, np.isnan(values).argmax())}. Give one to each zone; "
-            f"the mesh has {listed}."
+            f"has no value{_at(places.coordinates, np.isnan(values).argmax())}. Give one to each "
+            f"zone; the mesh has {listed}."
         )
     return values
 
@@ -237,7 +237,7 @@ def _along_line(points: Array, values: Array, wanted: Array) -> tuple[Array, Mas
 
 
 def _scattered(points: Array, values: Array, wanted: Array) -> tuple[Array, Mask]:
-    """Outside the rows' hull the nearest row holds. That counts as covered for about a row's width."""
+    """Outside the rows' hull the nearest row holds, and covers about one spacing of rows."""
     from scipy import interpolate, spatial
 
     origin, size = points.min(axis=0), np.maximum(np.ptp(points, axis=0), 1e-300)

@@ -21,7 +21,7 @@ def per_rank(problem_bytes: float, ranks_per_solve: int) -> float:
 
 
 def of_method(keys: Inference, sizes: Mapping[str, int], state_size: int) -> float:
-    """The bytes of a method's own arrays, apart from the model's. An ensemble's are for one group."""
+    """The bytes of a method's own arrays. An ensemble is counted as if one group held it."""
     data, parameters = sizes["readings"], sizes["parameters"]
     if keys.method != "laplace":
         numbers = keys.members * (5 * (parameters + state_size) + 6 * data)

@@ -102,8 +102,8 @@ class PriorPlan:
         for reach in spread.ranges(mesh.dimension):
             if not cell / MAX_RANGE_IN_CELLS < reach < cell * MAX_RANGE_IN_CELLS:
                 raise InputError(
-                    f"{key}: a range of {reach:g} m is out of all scale with cells of {cell:.3g} m. "
-                    "Give it in metres, or leave it out for one value over the whole domain."
+                    f"{key}: a range of {reach:g} m is out of all scale with cells of {cell:.3g} "
+                    "m. Give it in metres, or leave it out for one value over the whole domain."
                 )
         return cls(name, spread, mesh, mean, sd)
 

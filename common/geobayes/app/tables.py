@@ -57,7 +57,8 @@ class Table:
         separator, header_line, header = _find_header(path, text, units, required)
         known = _known_columns(f"{path}, line {header_line}", header, units)
         numeric = {name: place for name, place in known.items() if units[name] != TEXT}
-        rows, lines = [], []
+        rows: list[list[str]] = []
+        lines = []
         for line, cells in _rows(path, text, separator, header_line, 0 not in numeric.values()):
             if cells == header:
                 continue  # files were joined

@@ -6,6 +6,7 @@ enters in steps, whose powers add up to 1, and the members are run again after e
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -13,7 +14,7 @@ from typing import Literal
 import numpy as np
 from scipy.spatial import distance
 
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError, SolveError
 from geobayes.evolution import Evolution
 from geobayes.filters.ensemble import Ensemble
@@ -37,11 +38,14 @@ class FilterSettings:
     form: Form = "square-root"
     windows: int | None = 4  # at most; None makes one of each time, or of each datum
     steps: int | None = None  # in each window; None picks them from the misfit
-    inflation: float | None = None  # of anomalies after each step; None makes up for `members`
+    inflation: float | None = None  # of anomalies, over each window; None makes up for `members`
     localisation: float | None = None  # the distance at which a datum's pull falls to zero
     # Draws what the state gains at random in unit time: a Gaussian's `deviations`, for instance.
     process_noise: Callable[[Stream, Sequence[int]], Array] | None = None
     restart: bool = False  # run an Evolution from its start in each window, as a plain Model
+    final_run: bool = (
+        True  # predict the data from the final parameters; useless in a chaotic system
+    )
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ def gmkf(
         steps.append(run.assimilate(window, f"Window {number + 1} of {len(run.windows)}"))
         if watch:
             watch(window, *run.ensembles())
-    if run.settings.process_noise is None:
+    if run.settings.final_run and run.settings.process_noise is None:
         run.predict_all("Final run")  # the members' own data, and not a regression's
     failed = np.flatnonzero(~run.alive).tolist()
     return Assimilation(
@@ -133,6 +137,7 @@ class _Run:
         self.own = own_members(self.groups, settings.members)
         self.alive = np.ones(settings.members, bool)
         self.noise = self.posterior.tempered_noise
+        self._noise_sd = self.noise.sd()
         self.parameters = self.posterior.tempered_prior.draw(self.stream.child("prior"), self.own)
         self.states: Array | None = None
         self.time = self.evolution.start if self.evolution else 0.0
@@ -141,7 +146,7 @@ class _Run:
             range(settings.members), slice(0, _BYSTANDERS)
         )
         self.bystanders = (white - white.mean(axis=0)) / white.std(axis=0, ddof=1)
-        times = model.times if isinstance(model, Evolution) else np.arange(model.data_size)
+        times = model.times if isinstance(model, Evolution) else np.arange(float(model.data_size))
         self.windows = _windows(times, settings.windows)
 
     def assimilate(self, window: slice, title: str) -> list[float]:
@@ -166,12 +171,14 @@ class _Run:
                 perturbations = stream.normal(np.flatnonzero(self.alive).tolist(), window)
             if self.evolution and sum(powers) >= 1 - 1e-12:
                 self.states, self.time = end_states, self._end_time(window)
-            self._update(Update.of(residuals * np.sqrt(powers[-1]), perturbations), window)
+            self._update(
+                Update.of(residuals * np.sqrt(powers[-1]), perturbations), window, powers[-1]
+            )
         return powers
 
     def predict_all(self, title: str) -> None:
         self._run_members(
-            lambda row: self.posterior.model.predict(self.parameters[row]), slice(None), title
+            lambda rows: self.posterior.model(self.parameters[rows]), slice(None), title
         )
 
     def ensembles(self) -> tuple[Ensemble, Ensemble | None]:
@@ -190,58 +197,61 @@ class _Run:
             return None
         ends = np.zeros((len(self.own), evolution.state_layout.local_size))
 
-        def forecast(row: int) -> Array:
-            parameters = self.parameters[row : row + 1]
+        def forecast(rows: Indices) -> Array:
+            parameters = self.parameters[rows]
             start = (
-                evolution.initial_state(parameters)
-                if self.states is None
-                else self.states[row : row + 1]
+                evolution.initial_state(parameters) if self.states is None else self.states[rows]
             )
-            (ends[row],), (data,) = evolution.forecast(start, parameters, self.time, window)
+            ends[rows], data = evolution.forecast(start, parameters, self.time, window)
             return data
 
         self._run_members(forecast, window, title)
         return ends
 
     def _start_states(self) -> Array:
-        assert self.evolution is not None
+        evolution = self.evolution
+        assert evolution is not None
         if self.states is not None:
             return self.states
-        return self.groups.attempt(lambda: self.evolution.initial_state(self.parameters))  # type: ignore[union-attr]
+        return self.groups.attempt(lambda: evolution.initial_state(self.parameters))
 
     def _end_time(self, window: slice) -> float:
         assert self.evolution is not None
         return float(self.evolution.times[window.stop - 1])
 
-    def _run_members(self, predict: Callable[[int], Array], data: slice, title: str) -> None:
+    def _run_members(self, predict: Callable[[Indices], Array], data: slice, title: str) -> None:
         """A member that fails keeps its number, and so its noise, but takes no further part."""
 
         def work(members: range) -> Array:
             rows = np.full((len(members), self.predicted[:, data].shape[1]), np.nan)
-            for row, member in zip(rows, members, strict=True):
-                try:
-                    row[:] = predict(member - self.own.start) if self.alive[member] else np.nan
-                except SolveError:
-                    continue
-            return rows
+            if (alive := self.alive[members]).any():
+                with contextlib.suppress(SolveError):
+                    rows[alive] = predict(np.array(members)[alive] - self.own.start)
+                    return rows
+            # Find out which of them failed.
+            return (
+                rows if len(members) == 1 else np.vstack([work(range(m, m + 1)) for m in members])
+            )
 
-        rows = self.groups.deal(len(self.alive), work, batch=4, title=title)
+        batch = self.posterior.model.members_at_once
+        rows = self.groups.deal(len(self.alive), work, batch=batch, title=title)
         self.alive = self.alive & (np.abs(rows) < 1e100).all(axis=1)
         self.predicted[:, data] = rows
         if len(failed := np.flatnonzero(~self.alive)) > MAX_FAILED_SHARE * len(self.alive):
             raise SolveError(
-                f"The model has no solution for {len(failed)} of {len(self.alive)} members (the first "
-                f"is number {failed[0]}). Narrow the priors to values that are physically possible."
+                f"The model has no solution for {len(failed)} of {len(self.alive)} members (the "
+                f"first is number {failed[0]}). Narrow the priors to values that are physically "
+                "possible."
             )
 
     def _whitened(self, window: slice) -> Array:
         """The window's residuals, less what the earlier data's residuals say of their noise."""
         if self.noise.is_white:
             offset = self.noise.mean[window] - self.posterior.data[window]
-            return (self.predicted[self.alive, window] + offset) / self.noise.sd()[window]
+            return (self.predicted[self.alive, window] + offset) / self._noise_sd[window]
         return self.noise.whiten(self.posterior.residual(self.predicted[self.alive]))[:, window]
 
-    def _update(self, update: Update, window: slice) -> None:
+    def _update(self, update: Update, window: slice, power: float) -> None:
         radius, places, alive = (
             self.settings.localisation,
             self.posterior.model.data_places,
@@ -257,6 +267,7 @@ class _Run:
                 else None
             )
 
+        stated = self.settings.inflation and self.settings.inflation**power
         among_sensors = taper(sensors[np.linspace(0, len(sensors) - 1, _BYSTANDERS).astype(int)])
         moved = update.apply(self.bystanders[alive], among_sensors)
         excess = (honest_inflation(moved) - 1) / max(
@@ -268,7 +279,7 @@ class _Run:
             for first in range(0, columns.shape[1], width):
                 chunk = slice(first, first + width)
                 weights = taper(where[chunk])
-                factor = self.settings.inflation or 1 + excess * update.exposure(weights)
+                factor = stated or 1 + excess * update.exposure(weights)
                 updated[alive, chunk] = inflate(
                     update.apply(columns[alive, chunk], weights), factor
                 )
@@ -280,7 +291,7 @@ class _Run:
                 self.groups, block, len(alive), lambda part, own: change(part, where[own])
             )
 
-        self.inflation *= self.settings.inflation or honest_inflation(moved)
+        self.inflation *= stated or honest_inflation(moved)
         self.bystanders[alive] = inflate(moved, 1 + excess * update.exposure(among_sensors))
         self.parameters = spread_change(self.parameters, self.posterior.prior.layout)
         if self.evolution and self.states is not None:

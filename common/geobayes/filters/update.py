@@ -51,7 +51,7 @@ class Update:
             return ensemble + (self.innovations @ self.right.T) @ weighted
         return ensemble + self.innovations @ (taper * (self.right.T @ weighted))
 
-    def exposure(self, taper: Array | None) -> Array:
+    def exposure(self, taper: Array | None) -> Array | float:
         """How many degrees of freedom the update spends on each column."""
         leverage = (self.singular**2 / (1 + self.singular**2)) @ self.right**2  # of each datum
         return leverage.sum() if taper is None else leverage @ taper

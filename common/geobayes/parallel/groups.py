@@ -68,7 +68,7 @@ class Groups:
             try:
                 for start in range(0, len(share), batch):
                     blocks.append(work(share[start : start + batch]))
-                    bar.update(min(len(blocks[-1]) * self.count, count - bar.n))  # type: ignore[arg-type]
+                    bar.update(min(batch * self.count, count - bar.n))
             except SolveError as error:
                 blocks = [error]
             everyone = self.across.allgather(blocks) if self.count > 1 else [blocks]

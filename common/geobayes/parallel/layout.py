@@ -102,5 +102,7 @@ class Layout:
 
     def gather(self, block: Array) -> Array:
         """Whole vectors, on every rank: the inverse of `local`."""
+        if self.comm.size == 1:
+            return block.copy()
         shares = self.comm.allgather(self.split(block))
         return np.concatenate([share[name] for name in self.columns for share in shares], axis=-1)
