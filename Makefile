@@ -3,7 +3,7 @@ ENV := $(CURDIR)/.conda
 RUN := PATH="$(ENV)/bin:$$PATH"
 READY := .conda/.installed
 
-.PHONY: env demo test lint verify bench meshes
+.PHONY: env demo test lint verify bench meshes figures gallery
 
 env: $(READY)
 
@@ -35,6 +35,14 @@ verify: $(READY)
 bench: $(READY)
 	$(RUN) python benchmarks/slab.py
 	$(RUN) python benchmarks/twins.py
+	$(RUN) python benchmarks/figures.py
+
+figures: $(READY)
+	$(RUN) mpirun -n 2 icesheet-inverse reproduce -o figures/ice --overwrite
+	$(RUN) mpirun -n 2 aquifer-inverse reproduce -o figures/aquifer --overwrite
+
+gallery: figures
+	$(RUN) python scripts/gallery.py
 
 meshes: $(patsubst meshes/%.geo,build/meshes/%.msh,$(wildcard meshes/*.geo))
 

@@ -2,6 +2,7 @@
 
 import sys
 
+from aquifer_inverse import paper
 from aquifer_inverse.examples import EXAMPLES
 from aquifer_inverse.study import AquiferStudy
 from geobayes.app.cli import run
@@ -12,6 +13,8 @@ APPLICATION = Application(
     "Infer an aquifer's conductivity from heads, with its uncertainty.",
     AquiferStudy,
     EXAMPLES,
+    paper.NAMES,
+    paper.figures,
 )
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from aquifer_inverse.properties import quantity_of
 from aquifer_inverse.site import Site
 from aquifer_inverse.survey import QUANTITIES, Survey
-from geobayes.app.charts import BLUE, RED, band, legend
 from geobayes.app.study import Chart
 from geobayes.app.text import shorten
 from geobayes.arrays import Array, Indices
+from geobayes.plots import BLUE, RED, band, legend
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

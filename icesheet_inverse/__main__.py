@@ -4,6 +4,7 @@ import sys
 
 from geobayes.app.cli import run
 from geobayes.app.study import Application
+from icesheet_inverse import paper
 from icesheet_inverse.examples import EXAMPLES
 from icesheet_inverse.study import IceStudy
 
@@ -12,6 +13,8 @@ APPLICATION = Application(
     "Infer basal sliding from surface velocities, with its uncertainty.",
     IceStudy,
     EXAMPLES,
+    paper.NAMES,
+    paper.figures,
 )
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from geobayes.app.charts import BLUE, GREEN, GREY, RED, band, legend
 from geobayes.app.study import Chart, Estimate, MeshFields
 from geobayes.arrays import Array
+from geobayes.plots import BLUE, GREEN, GREY, RED, band, legend
 from icesheet_inverse.physics import GRAVITY, ICE_DENSITY
 from icesheet_inverse.section import Section
 from icesheet_inverse.survey import QUANTITIES, Survey

@@ -3,11 +3,23 @@
 from geobayes.conformance import check_model
 from geobayes.errors import InputError, SolveError
 from geobayes.evolution import Evolution
+from geobayes.exhibits import Claim, Exhibit, over_draws
+from geobayes.filters.chaos import Chaos
+from geobayes.filters.conditional import conditional_update
+from geobayes.filters.ensemble import Ensemble
 from geobayes.filters.gmkf import Assimilation, FilterSettings, gmkf, smoother
+from geobayes.filters.update import Update
 from geobayes.gaussian import Dense, Diagonal, Gaussian, Independent
-from geobayes.inference.approximation_error import ApproximationError, approximation_error
+from geobayes.inference.approximation_error import (
+    ApproximationError,
+    add_errors,
+    approximation_error,
+)
 from geobayes.inference.laplace import Laplace, laplace
+from geobayes.inference.prediction import predict
+from geobayes.inference.tempering import Sweep, temper
 from geobayes.model import FunctionModel, Linearization, Model
+from geobayes.ode import OdeEvolution
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout, Part
 from geobayes.parallel.streams import Stream
@@ -18,9 +30,13 @@ __version__ = "0.1.0"
 __all__ = [
     "ApproximationError",
     "Assimilation",
+    "Chaos",
+    "Claim",
     "Dense",
     "Diagonal",
+    "Ensemble",
     "Evolution",
+    "Exhibit",
     "FilterSettings",
     "FunctionModel",
     "Gaussian",
@@ -31,13 +47,21 @@ __all__ = [
     "Layout",
     "Linearization",
     "Model",
+    "OdeEvolution",
     "Part",
     "Posterior",
     "SolveError",
     "Stream",
+    "Sweep",
+    "Update",
+    "add_errors",
     "approximation_error",
     "check_model",
+    "conditional_update",
     "gmkf",
     "laplace",
+    "over_draws",
+    "predict",
     "smoother",
+    "temper",
 ]

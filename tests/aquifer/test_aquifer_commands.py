@@ -33,7 +33,15 @@ def posterior_of(solve, *settings, **columns):
     return np.array([table["mean"], table["sd"]])
 
 
-@pytest.mark.parametrize("method", ["laplace", "gmkf", "smoother"])
+def test_lcurve(solve):
+    solve(CASE, "invert", **READINGS)
+    assert (
+        cli.run(APPLICATION, ["lcurve", "case.toml", "-o", "curve", "--set", "lcurve.count=7"]) == 0
+    )
+    assert (np.diff(read_csv("curve/lcurve.csv")["misfit"]) > 0).all()
+
+
+@pytest.mark.parametrize("method", ["laplace", "gmkf", "smoother", "ce"])
 def test_shuffled_and_blank_rows_change_nothing(solve, method):
     settings = (f"inference.method={method}", "inference.form=perturbed", *BAE)
     clean = posterior_of(solve, *settings)

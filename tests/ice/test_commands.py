@@ -117,13 +117,28 @@ def test_no_setting_is_ignored(command, monkeypatch, setting):
     )
 
 
-@pytest.mark.parametrize("method", ["gmkf", "smoother"])
+@pytest.mark.parametrize("method", ["gmkf", "smoother", "cev"])
 def test_ensembles_agree_with_laplace_under_correlated_model_error(command, method):
     expected, _ = invert(command, *BAE, "model_error.samples=60")
     found, summary = invert(command, *BAE, "model_error.samples=60", f"inference.method={method}")
     assert summary["ensemble"]["members"] == 200
     assert (np.abs(found["mean"] - expected["mean"]) < 0.6 * expected["sd"]).all()
     np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.25)
+
+
+def test_lcurve_agrees_with_tempered_inversions(command):
+    assert command("lcurve", "case.toml", "-o", "curve")[0] == 0
+    curve = read_csv("curve/lcurve.csv")
+    assert list(curve) == ["alpha", "misfit", "prior_norm", "curvature"]
+    assert (np.diff(curve["misfit"]) > 0).all() and (np.diff(curve["prior_norm"]) < 0).all()
+    assert read_summary(Path("curve"))["lcurve"].keys() == {"corner", "discrepancy"}
+    first, summary = invert(command, "inference.prior_weight=100")
+    assert 2 * summary["cost"] == pytest.approx(
+        curve["misfit"][16] ** 2 + 100 * curve["prior_norm"][16] ** 2
+    )
+    second, _ = invert(command, "inference.likelihood_weight=0.01")
+    np.testing.assert_allclose(first["mean"], second["mean"], rtol=0, atol=1e-8)
+    np.testing.assert_allclose(10 * first["sd"], second["sd"], rtol=1e-8)
 
 
 def test_no_convergence_is_status_1_and_says_so_everywhere(command):

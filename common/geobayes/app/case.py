@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from geobayes.app.text import nearest, read_text, shorten
 from geobayes.errors import InputError
-from geobayes.filters.gmkf import FilterSettings, Form
+from geobayes.filters.gmkf import FilterSettings
 from geobayes.inference.laplace import MAX_ITERATIONS, Solver
 
 MAX_MEGABYTES = 5
@@ -64,7 +64,7 @@ def one_of(expected: str, **kinds: type | tuple[type, ...]) -> pydantic.Discrimi
 
 
 class Inference(Keys):
-    method: Literal["laplace", "gmkf", "smoother"] = "laplace"
+    method: Literal["laplace", "gmkf", "smoother", "ce", "cev"] = "laplace"
     prior_weight: Positive = 1.0
     likelihood_weight: Positive = 1.0
     draws: Annotated[int, Field(ge=0, le=1000)] = 20
@@ -73,7 +73,7 @@ class Inference(Keys):
     max_iterations: Annotated[int, Field(ge=0)] = MAX_ITERATIONS
     # For ensembles.
     members: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = FilterSettings.members
-    form: Form = FilterSettings.form
+    form: Literal["square-root", "perturbed"] = "square-root"
     windows: Annotated[int, Field(ge=1)] | None = None
     steps: Annotated[int, Field(ge=1, le=1000)] | None = None
     inflation: Annotated[float, Field(ge=1, le=2)] | None = None
@@ -90,7 +90,7 @@ class Inference(Keys):
             "laplace": self.model_fields_set - shared - of_laplace,
             "gmkf": self.model_fields_set & of_laplace,
             "smoother": self.model_fields_set & {*of_laplace, "windows", "restart"},
-        }[self.method]
+        }.get(self.method, self.model_fields_set & {*of_laplace, "windows", "restart", "form"})
         return (
             [f"method = {self.method!r} has no use for: {', '.join(sorted(idle))}."] if idle else []
         )
@@ -117,12 +117,27 @@ class Observations(Keys):
     sigma: Positive | None = None
 
 
+class LCurve(Keys):
+    """The values of alpha, evenly spaced in its logarithm."""
+
+    smallest: Positive = 1e-2
+    largest: Positive = 1e4
+    count: Annotated[int, Field(ge=3, le=1000)] = 25
+
+    @pydantic.model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.smallest >= self.largest:
+            raise ValueError("smallest must be below largest")
+        return self
+
+
 class Case(Keys):
     """Applications add their own tables."""
 
     seed: Annotated[int, Field(ge=0)] = 0
     observations: Observations | None = None
     inference: Inference = Inference()
+    lcurve: LCurve | None = None
 
     def files(self) -> list[Path]:
         def within(value: Any) -> Iterator[Path]:
@@ -145,6 +160,12 @@ def load_case[C: Case](schema: type[C], path: str | Path, overrides: Sequence[st
             f"{path}: is not valid TOML: {reason}. Text needs straight quotes, decimals a point, "
             "and paths forward slashes."
         ) from None
+    return validate(schema, table, overrides, path)
+
+
+def validate[K: Keys](
+    schema: type[K], table: dict[str, Any], overrides: Sequence[str], path: str | Path
+) -> K:
     for setting in overrides:
         _override(table, setting)
     try:

@@ -7,26 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from geobayes.app.study import Chart
-from geobayes.arrays import Array
 from geobayes.filters.gmkf import Assimilation
 from geobayes.inference.laplace import Laplace
+from geobayes.plots import BLUE, GREY
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-# Told apart with any colour vision.
-BLUE, RED, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#777777"
-
-
-def band(axes: Axes, x: Array, mean: Array, low: Array, high: Array, label: str) -> None:
-    axes.fill_between(x, low, high, color=BLUE, alpha=0.22, linewidth=0, label="±2 sd")
-    axes.plot(x, mean, color=BLUE, label=label)
-
-
-def legend(axes: Axes) -> None:
-    """In a row above the plot, where it hides nothing."""
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False, borderaxespad=0)
 
 
 def search_chart(laplace: Laplace) -> Chart:

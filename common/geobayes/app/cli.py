@@ -49,21 +49,29 @@ def _parser(application: Application) -> argparse.ArgumentParser:
         "check": "Validate a case, and print its sizes and a memory estimate.",
         "forward": "Solve once, and predict the observations.",
         "invert": "Compute the posterior.",
+        "lcurve": "Sweep the tempering weight, and find the L-curve's corner.",
+        "reproduce": "Redraw the paper's figures, and measure its claims.",
     }.items():
         add = verbs.add_parser(verb, help=purpose, description=purpose).add_argument
         if verb == "init":
             examples = list(application.examples)
             add("folder", metavar="DIR", type=Path)
             add("--example", choices=examples, default=examples[0], help="default: %(default)s")
+        elif verb == "reproduce":
+            names = ", ".join(application.figure_names)
+            add("figures", metavar="FIGURE", nargs="*", help=f"any of {names} (default: all)")
         else:
             add("case", metavar="CASE", type=Path, help="the case file")
+        if verb != "init":
             add(
                 "--set",
                 dest="overrides",
                 action="append",
                 default=[],
                 metavar="SECTION.KEY=VALUE",
-                help="replace a key of the case file; may be repeated",
+                help="set seed or draws"
+                if verb == "reproduce"
+                else "replace a key of the case file",
             )
             add(
                 "--ranks-per-solve",

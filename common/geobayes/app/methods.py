@@ -4,38 +4,53 @@ import dataclasses
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-from geobayes.app.case import Case
+import numpy as np
+
+from geobayes.app.case import Case, LCurve
 from geobayes.app.study import Estimate, Inversion
 from geobayes.filters.gmkf import Assimilation, FilterSettings, gmkf, smoother
-from geobayes.inference.approximation_error import approximation_error
+from geobayes.inference.approximation_error import ApproximationError, approximation_error
 from geobayes.inference.laplace import Laplace, laplace
+from geobayes.inference.tempering import Sweep, temper
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
+from geobayes.posterior import Posterior
+
+type Timer = Callable[[str], AbstractContextManager]
 
 
-def infer(
-    case: Case, inversion: Inversion, groups: Groups, timed: Callable[[str], AbstractContextManager]
-) -> Estimate:
-    keys, stream = case.inference, Stream(case.seed)
+def state_posterior(
+    case: Case, inversion: Inversion, groups: Groups, timed: Timer
+) -> tuple[Posterior, ApproximationError | None]:
+    """With the case's weights, and with its model error in the noise."""
+    keys = case.inference
     posterior = dataclasses.replace(
         inversion.posterior,
         prior_weight=keys.prior_weight,
         likelihood_weight=keys.likelihood_weight,
     )
-    error = None
-    if source := inversion.error_source:
-        with timed("model_error"):
-            samples = source.keys.samples
-            error = approximation_error(
-                posterior,
-                source.accurate,
-                source.joint_prior,
-                groups,
-                samples=samples,
-                stream=stream,
-            )
-        posterior = dataclasses.replace(posterior, noise=error.noise)
+    if (source := inversion.error_source) is None:
+        return posterior, None
+    with timed("model_error"):
+        samples, stream = source.keys.samples, Stream(case.seed)
+        error = approximation_error(
+            posterior, source.accurate, source.joint_prior, groups, samples=samples, stream=stream
+        )
+    return dataclasses.replace(posterior, noise=error.noise), error
 
+
+def sweep(case: Case, inversion: Inversion, groups: Groups, timed: Timer) -> Sweep:
+    posterior, _ = state_posterior(case, inversion, groups, timed)
+    keys, options = case.lcurve or LCurve(), case.inference
+    alphas = np.geomspace(keys.smallest, keys.largest, keys.count).tolist()
+    return temper(
+        posterior, alphas, groups, solver=options.solver, max_iterations=options.max_iterations
+    )
+
+
+def infer(case: Case, inversion: Inversion, groups: Groups, timed: Timer) -> Estimate:
+    keys, stream = case.inference, Stream(case.seed)
+    posterior, error = state_posterior(case, inversion, groups, timed)
     result: Laplace | Assimilation
     if keys.method == "laplace":
         limit = keys.max_iterations
@@ -52,6 +67,8 @@ def _filter_settings(case: Case, inversion: Inversion) -> FilterSettings:
         name: getattr(keys, name) for name in ("members", "form", "windows", "steps", "inflation")
     }
     settings = dataclasses.replace(defaults, **{k: v for k, v in given.items() if v is not None})
+    if keys.method in ("ce", "cev"):
+        settings = dataclasses.replace(settings, form=keys.method)
     if keys.localisation == "auto":
         return settings
     radius = None if keys.localisation == "none" else keys.localisation

@@ -1,15 +1,23 @@
 """report.html: one page that needs no other file."""
 
+from __future__ import annotations
+
 import base64
+import contextlib
 import io
 import json
 import logging
+from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import jinja2
 
 from geobayes.app.study import Chart, Findings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def write_report(path: Path, title: str, findings: Findings) -> None:
@@ -26,7 +34,9 @@ def write_report(path: Path, title: str, findings: Findings) -> None:
     path.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _picture(chart: Chart) -> str:
+@contextlib.contextmanager
+def canvas(size: tuple[float, float]) -> Iterator[Figure]:
+    """An empty figure in our style. Draw and save it within the block."""
     # Matplotlib remarks on its font cache, and on a home folder that it cannot write.
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     import matplotlib
@@ -34,10 +44,14 @@ def _picture(chart: Chart) -> str:
 
     with matplotlib.rc_context():
         matplotlib.rc("axes.spines", top=False, right=False)
-        matplotlib.rc("axes.formatter", useoffset=False)
+        matplotlib.rc("axes.formatter", useoffset=False, min_exponent=4)
         matplotlib.rc("font", size=9)
-        figure = Figure(figsize=(9, chart.height), layout="constrained")
+        yield Figure(figsize=size, layout="constrained")
+
+
+def _picture(chart: Chart) -> str:
+    png = io.BytesIO()
+    with canvas((9, chart.height)) as figure:
         chart.draw(figure)
-        png = io.BytesIO()
         figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
     return base64.b64encode(png.getvalue()).decode()

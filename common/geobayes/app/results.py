@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 FILES = (
     "predicted.csv",
     "posterior.csv",
+    "lcurve.csv",
     "result.h5",
     "result.xdmf",
     "report.html",

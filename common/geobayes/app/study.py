@@ -12,6 +12,7 @@ import numpy as np
 
 from geobayes.app.case import Case, ModelErrorKeys
 from geobayes.arrays import Array, Indices
+from geobayes.exhibits import Exhibit
 from geobayes.filters.ensemble import Ensemble
 from geobayes.filters.gmkf import Assimilation, FilterSettings
 from geobayes.gaussian import Gaussian
@@ -154,3 +155,7 @@ class Application:
     description: str
     study: Callable[[Path, Sequence[str], Purpose], Study]  # from a case file and its overrides
     examples: Mapping[str, Callable[[Path], None]]  # each fills a folder; the first is the default
+    figure_names: Sequence[str]
+    figures: Callable[
+        [Groups, int, int], Mapping[str, Callable[[], Exhibit]]
+    ]  # for a seed and draws

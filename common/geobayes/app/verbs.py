@@ -1,4 +1,4 @@
-"""The verbs init, check, forward and invert, for any application."""
+"""The verbs of the command line, for any application."""
 
 from __future__ import annotations
 
@@ -13,13 +13,15 @@ from pathlib import Path
 
 from mpi4py import MPI
 
-from geobayes.app import memory, results
-from geobayes.app.case import blaming
+from geobayes.app import memory, reproduce, results
+from geobayes.app.case import blaming, validate
 from geobayes.app.diagnostics import add_diagnostics
 from geobayes.app.folder import OutputFolder
-from geobayes.app.methods import infer
+from geobayes.app.lcurve import sweep_findings
+from geobayes.app.methods import infer, sweep
 from geobayes.app.report import write_report
 from geobayes.app.study import Application, Findings, Purpose, Study
+from geobayes.app.text import find_name
 from geobayes.errors import SolveError
 from geobayes.parallel.failure import on_root
 from geobayes.parallel.groups import Groups
@@ -84,8 +86,41 @@ class Job:
         findings.summary["method"] = study.case.inference.method
         study.notes += study.case.inference.idle_keys()
         self._finish(f"Inversion of {case}", study, folder, groups, findings)
-        if not estimate.converged:
-            raise SolveError(f"The inversion did not converge. {output / 'report.html'} says more.")
+
+    def lcurve(self, case: Path, output: Path) -> None:
+        with self._timed("setup"):
+            study, folder, groups = self._begin(case, output, "invert")
+            inversion = study.inversion(groups)
+        with self._timed("inference"):
+            findings = sweep_findings(sweep(study.case, inversion, groups, self._timed))
+        self._finish(f"L-curve of {case}", study, folder, groups, findings)
+
+    def reproduce(self, figures: Sequence[str], output: Path) -> None:
+        known = self.application.figure_names
+        names = list(dict.fromkeys(find_name(name, known, "figure") for name in figures or known))
+        settings = validate(reproduce.Settings, {}, self.overrides, "--set")
+        folder = on_root(
+            self.world, lambda: OutputFolder(output, reproduce.file_names(known), self.overwrite)
+        )
+        groups = Groups(
+            self.world,
+            1 if self.ranks_per_solve is None else self.ranks_per_solve,
+            progress=not self.quiet,
+        )
+        makers = self.application.figures(groups, settings.seed, settings.draws)
+        exhibits = {name: makers[name]() for name in names}
+
+        def write() -> None:
+            with folder.staging() as scratch:
+                reproduce.write_exhibits(scratch, exhibits)
+
+        on_root(self.world, write)
+        for entry in reproduce.claim_entries(exhibits):
+            often = f" ({entry['holds_in']} of {entry['draws']} draws)" if "draws" in entry else ""
+            self._say(
+                f"{'holds' if entry['holds'] else 'FAILS'}  {entry['id']}: {entry['claim']}{often}"
+            )
+        self._say(f"Figures and claims.json are in {output}")
 
     def _read(self, case: Path, purpose: Purpose) -> Study:
         return on_root(self.world, lambda: self.application.study(case, self.overrides, purpose))
@@ -131,7 +166,8 @@ class Job:
                 with self._timed("output"):
                     for name, columns in findings.tables.items():
                         results.write_table(scratch / name, columns)
-                    results.write_fields(scratch, findings)
+                    if findings.meshes:
+                        results.write_fields(scratch, findings)
                     write_report(scratch / "report.html", title, findings)
                 results.write_json(scratch / "summary.json", findings.summary)
 
@@ -139,6 +175,8 @@ class Job:
         for _, sentence in findings.verdict:
             self._say(sentence)
         self._say(f"Results are in {folder.path}. Open {folder.path / 'report.html'}")
+        if not findings.summary["converged"]:
+            raise SolveError(f"The run did not converge. {folder.path / 'report.html'} says more.")
 
     @contextlib.contextmanager
     def _timed(self, name: str) -> Iterator[None]:

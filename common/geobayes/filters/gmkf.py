@@ -17,18 +17,21 @@ from scipy.spatial import distance
 from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError, SolveError
 from geobayes.evolution import Evolution
+from geobayes.filters.conditional import conditional_update
 from geobayes.filters.ensemble import Ensemble
 from geobayes.filters.update import Update, gaspari_cohn, honest_inflation, inflate
 from geobayes.parallel.groups import Groups
-from geobayes.parallel.layout import Layout
+from geobayes.parallel.layout import Layout, sum_over
 from geobayes.parallel.members import map_columns, own_members
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
 
-type Form = Literal["perturbed", "square-root"]
+# "ce" and "cev" follow each perturbed update with a nonlinear one: see `conditional`.
+type Form = Literal["square-root", "perturbed", "ce", "cev"]
 
 MAX_FAILED_SHARE = 0.05
 _BYSTANDERS = 200
+_NONLINEAR_DIRECTIONS = 8
 _CHUNK_ENTRIES = 2_000_000  # of a gain matrix held at once
 
 
@@ -132,6 +135,10 @@ class _Run:
             raise InputError("An ensemble needs at least 2 members.")
         if settings.process_noise is not None and self.evolution is None:
             raise InputError("Process noise needs a state that is filtered in time.")
+        if settings.form in ("ce", "cev") and self.evolution:
+            raise InputError(
+                "CE and CEV update the parameters alone. Set restart, or use the smoother."
+            )
         if settings.localisation is not None and model.data_places is None:
             raise InputError("Localisation needs the model's data_places.")
         self.own = own_members(self.groups, settings.members)
@@ -166,7 +173,7 @@ class _Run:
                 1 / steps if steps else self.groups.agree(next_power(residuals, sum(powers)))
             )
             perturbations = None
-            if self.settings.form == "perturbed":
+            if self.settings.form != "square-root":
                 stream = self.stream.child(f"noise {len(powers)}")
                 perturbations = stream.normal(np.flatnonzero(self.alive).tolist(), window)
             if self.evolution and sum(powers) >= 1 - 1e-12:
@@ -294,11 +301,39 @@ class _Run:
         self.inflation *= stated or honest_inflation(moved)
         self.bystanders[alive] = inflate(moved, 1 + excess * update.exposure(among_sensors))
         self.parameters = spread_change(self.parameters, self.posterior.prior.layout)
+        if self.settings.form in ("ce", "cev"):
+            self._condition(update)
         if self.evolution and self.states is not None:
             self.states = spread_change(self.states, self.evolution.state_layout)
         if self.evolution and (self.settings.process_noise or not self.noise.is_white):
             past = slice(0, window.stop)  # these cannot be run again, so they join the state
             self.predicted[:, past] = change(self.predicted[:, past], sensors[past])
+
+    def _condition(self, update: Update) -> None:
+        """The nonlinear update, along the ensemble's few widest directions."""
+        law, alive = self.ensembles()[0], self.alive
+        own = alive[self.own]
+        anomalies = (self.parameters[own] - law.mean) / np.maximum(law.sd(), 1e-300)
+        count = min(_NONLINEAR_DIRECTIONS, law.layout.size, alive.sum() - 1)
+        rows = np.cumsum(alive)[self.own][own] - 1  # ours, among the usable members
+
+        def regression(scores: Array) -> Array:
+            return sum_over(self.groups.across, scores[rows].T @ anomalies)
+
+        scores = self.stream.child("directions").normal(
+            np.flatnonzero(alive).tolist(), slice(0, count)
+        )
+        for _ in range(2):  # power iterations
+            images = law.layout.inner(anomalies, regression(scores))
+            scores = np.linalg.qr(np.vstack(self.groups.across.allgather(images)))[0]
+        forecasts = -update.innovations @ update.right.T  # so the observed data are 0
+        variance = self.settings.form == "cev"
+        moved = conditional_update(
+            scores, forecasts, np.zeros(forecasts.shape[1]), variance=variance
+        )
+        self.parameters[own] += (
+            self.groups.agree(moved - scores)[rows] @ regression(scores) * law.sd()
+        )
 
 
 def _windows(times: Array, most: int | None) -> list[slice]:

@@ -1,5 +1,6 @@
 """Bayesian approximation error (BAE): what a simpler model leaves out joins the noise."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,7 +78,7 @@ def approximation_error(
     return add_errors(posterior.noise, errors[solved], failed)
 
 
-def add_errors(noise: Gaussian, errors: Array, failed: list[int]) -> ApproximationError:
+def add_errors(noise: Gaussian, errors: Array, failed: Sequence[int] = ()) -> ApproximationError:
     """The noise, widened and shifted by a sample of model errors: one to a row."""
     mean = errors.mean(axis=0)
     anomalies = (errors - mean) / np.sqrt(len(errors) - 1)
@@ -101,7 +102,7 @@ def add_errors(noise: Gaussian, errors: Array, failed: list[int]) -> Approximati
         duals=weights @ weighted / scale,
         ratios=1 + inflation * variances / noise_inflation,
     )
-    return ApproximationError(total, errors, failed, ratio, inflation, noise_inflation)
+    return ApproximationError(total, errors, list(failed), ratio, inflation, noise_inflation)
 
 
 def _allow_for_sample_size(variances: Array, samples: int) -> tuple[float, float]:

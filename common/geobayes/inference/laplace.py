@@ -1,6 +1,6 @@
 """The Laplace approximation: a Gaussian at the MAP, with the Gauss-Newton Hessian as precision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from geobayes.arrays import Array
@@ -65,7 +65,11 @@ def laplace(
 
     `stream` keys the probes of the randomised eigensolver. Check `converged` on the result.
     """
-    prior = posterior.tempered_prior
+    # The MAP depends on the ratio of the weights alone, and so must the path to it.
+    prior, weight = posterior.prior, posterior.prior_weight
+    posterior = replace(
+        posterior, prior_weight=1.0, likelihood_weight=posterior.likelihood_weight / weight
+    )
     groups = groups or Groups.single(prior.layout.comm)
     solver = solver or choose_solver(posterior.model.data_size, prior.layout.size)
     estimate = find_map(
@@ -80,10 +84,12 @@ def laplace(
     shrinkage = 1 / (1 + spectrum.eigenvalues)
     point = estimate.point
     return Laplace(
-        LowRankUpdate(prior, point.parameters, spectrum.directions, spectrum.duals, shrinkage),
+        LowRankUpdate(
+            prior, point.parameters, spectrum.directions, spectrum.duals, shrinkage
+        ).scaled(1 / weight),
         spectrum.eigenvalues,
         groups.agree(point.linearization.value),
         estimate.converged,
-        estimate.costs,
+        [weight * cost for cost in estimate.costs],
         solver,
     )

@@ -1,0 +1,56 @@
+"""The files of `reproduce`: each figure as PNG and PDF, its data in HDF5, and claims.json."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from geobayes.app.case import Keys
+from geobayes.app.report import canvas
+from geobayes.app.results import FORMAT_VERSION, write_json
+from geobayes.exhibits import Claim, Exhibit
+
+
+class Settings(Keys):
+    seed: Annotated[int, Field(ge=0)] = 1
+    draws: Annotated[int, Field(ge=1, le=1000)] = 20  # over which claims are counted or averaged
+
+
+def file_names(figures: Iterable[str]) -> list[str]:
+    return [*(f"{name}.{kind}" for name in figures for kind in ("png", "pdf", "h5")), "claims.json"]
+
+
+def write_exhibits(folder: Path, exhibits: Mapping[str, Exhibit]) -> None:
+    import h5py
+
+    for name, exhibit in exhibits.items():
+        with canvas(exhibit.size) as figure:
+            exhibit.draw(figure)
+            figure.savefig(folder / f"{name}.png", dpi=110, metadata={"Software": None})
+            figure.savefig(folder / f"{name}.pdf", dpi=200, metadata={"CreationDate": None})
+        with h5py.File(folder / f"{name}.h5", "w") as file:
+            file.attrs.update(format_version=FORMAT_VERSION, caption=exhibit.caption)
+            for path, values in exhibit.data.items():
+                file[path] = np.asarray(values)
+    write_json(folder / "claims.json", claim_entries(exhibits))
+
+
+def claim_entries(exhibits: Mapping[str, Exhibit]) -> list[dict[str, Any]]:
+    return [_entry(name, claim) for name, exhibit in exhibits.items() for claim in exhibit.claims]
+
+
+def _entry(figure: str, claim: Claim) -> dict[str, Any]:
+    measured = {
+        name: None if value is None else float(value) for name, value in claim.measured.items()
+    }
+    entry = {
+        "id": f"{figure}.{claim.name}",
+        "claim": claim.claim,
+        "measured": measured,
+        "holds": bool(claim.holds),
+    }
+    if claim.holds_in:
+        entry |= {"holds_in": int(claim.holds_in[0]), "draws": claim.holds_in[1]}
+    return entry

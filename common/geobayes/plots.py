@@ -1,0 +1,44 @@
+"""Colours and small plots that reports and papers' figures share."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from geobayes.arrays import Array
+from geobayes.inference.tempering import Sweep
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Told apart with any colour vision.
+BLUE, RED, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#777777"
+
+
+def band(axes: Axes, x: Array, mean: Array, low: Array, high: Array, label: str) -> None:
+    axes.fill_between(x, low, high, color=BLUE, alpha=0.22, linewidth=0, label="±2 sd")
+    axes.plot(x, mean, color=BLUE, label=label)
+
+
+def legend(axes: Axes) -> None:
+    """In a row above the plot, where it hides nothing."""
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False, borderaxespad=0)
+
+
+def plot_lcurve(axes: Axes, sweep: Sweep) -> None:
+    points, powers = np.column_stack([sweep.misfits, sweep.prior_norms]), np.log10(sweep.alphas)
+    axes.loglog(*points.T, ".-", color=BLUE)
+    for power, point in zip(powers, points, strict=True):
+        if abs(power - round(power)) < 1e-9:
+            axes.annotate(
+                f"1e{round(power)}", point, xytext=(5, 3), textcoords="offset points", fontsize=8
+            )
+    if sweep.corner:
+        axes.plot(*points[sweep.curvature.argmax()], "o", color=RED, label="corner")
+    axes.axvline(
+        np.sqrt(sweep.data_size), color=GREY, linestyle="--", linewidth=1, label="noise alone"
+    )
+    axes.set(xlabel="misfit", ylabel="prior norm")
+    axes.tick_params(which="minor", labelsize=7)
+    axes.legend(frameon=False)
