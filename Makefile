@@ -36,6 +36,8 @@ bench: $(READY)
 	$(RUN) python benchmarks/slab.py
 	$(RUN) python benchmarks/twins.py
 	$(RUN) python benchmarks/figures.py
+	$(RUN) python benchmarks/control_variate.py
+	$(RUN) python benchmarks/calibration.py
 
 figures: $(READY)
 	$(RUN) mpirun -n 2 icesheet-inverse reproduce -o figures/ice --overwrite

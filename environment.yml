@@ -18,6 +18,8 @@ dependencies:
   - pydantic>=2.12,<3
   - python-gmsh>=4.13,<5
   - shapely>=2,<3
+  - arviz>=1,<2
+  - h5netcdf>=1.5,<2
   - jinja2>=3.1,<4
   - simpleeval>=1,<2
   - threadpoolctl>=3.5,<4

@@ -26,6 +26,7 @@ class _Reader:
     plan: Plan
     direct: sparse.csr_array
     weights: list[sparse.csr_array]
+    offsets: Array
 
 
 class AquiferModel(Evolution):
@@ -40,7 +41,7 @@ class AquiferModel(Evolution):
         self.times, self.data_places = sensors.time, sensors.places
         self.site_weights, self._site_of_datum = sensors.weights(site)
         self._sites = self.site_weights[:, aquifer.matrices.dofs]
-        self._runs = sensors.runs(site)
+        self._runs, self._offsets = sensors.runs(site), sensors.offsets(site)
         # A run that no datum depends on needs no solves.
         self._carried = np.flatnonzero(self._runs.any(axis=0))
         names = ["head", *(f"change in test {test}" for test in site.tests)]
@@ -58,7 +59,7 @@ class AquiferModel(Evolution):
         reader = self._reader(None, 0, self.data_size, None)
         flow = Flow(self.aquifer, reader.plan, parameters)
         sensitivity = Sensitivity(flow, parameters, self._sites, reader.direct, reader.weights)
-        return Linearization(sensitivity.value, sensitivity.jvp, sensitivity.vjp)
+        return Linearization(sensitivity.value + reader.offsets, sensitivity.jvp, sensitivity.vjp)
 
     def initial_state(self, parameters: Array) -> Array:
         return self._run(None, parameters, self._reader(None, 0, 0, 0.0))[0]
@@ -114,7 +115,7 @@ class AquiferModel(Evolution):
         ):
             ends += np.tensordot(on_states[:states], expansion.vectors)
             data += on_sites @ expansion.at(self._sites)
-        return ends.ravel(), sum_over(self.layout.comm, data)
+        return ends.ravel(), sum_over(self.layout.comm, data) + reader.offsets
 
     def _new_reader(
         self, origin: float | None, first: int, stop: int, end: float | None
@@ -138,4 +139,9 @@ class AquiferModel(Evolution):
             )
 
         direct, weights = plan.weights
-        return _Reader(plan, on_sites(direct), [on_sites(block) for block in weights])
+        return _Reader(
+            plan,
+            on_sites(direct),
+            [on_sites(block) for block in weights],
+            self._offsets[first:stop],
+        )

@@ -6,7 +6,18 @@ import pydantic
 from pydantic import Field, Tag
 
 from aquifer_inverse.site import changes
-from geobayes.app.case import Case, Inference, InputFile, Keys, ModelErrorKeys, Positive, one_of
+from geobayes.app.case import (
+    CandidateKeys,
+    Case,
+    Inference,
+    InputFile,
+    Keys,
+    ModelErrorKeys,
+    Observations,
+    Positive,
+    PredictionKeys,
+    one_of,
+)
 from geobayes.app.fields import FieldTable, FieldValue
 from geobayes.app.priors import Spread
 
@@ -170,7 +181,27 @@ class AquiferInference(Inference):
     restart: bool | None = None
 
 
+class AquiferObservations(Observations):
+    correlation_time: Positive | None = None
+
+
+class Prediction(PredictionKeys):
+    quantity: Literal["head", "drawdown", "river_flow"]
+    x: float | None = None
+    y: float | None = None
+    river: Name | None = None
+    time: Annotated[float, Field(ge=0)] | None = None
+    test: Name | None = None
+
+
+class Candidates(CandidateKeys):
+    quantity: Literal["head", "drawdown"] = "head"
+
+
 class AquiferCase(Case):
+    observations: AquiferObservations
+    prediction: list[Prediction] = []
+    candidates: Candidates | None = None
     domain: DomainKeys = DomainKeys()
     aquifer: AquiferKeys
     boundary: list[BoundaryKeys] = []

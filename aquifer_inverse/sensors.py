@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from aquifer_inverse.site import Site, Well
+from aquifer_inverse.site import Boundary, Site, Well, changes
 from geobayes import InputError
 from geobayes.arrays import Array, Indices, Mask
 
@@ -20,13 +20,14 @@ _ANGLES, _RINGS = 16, 4
 
 @dataclass(frozen=True)
 class Sensors:
-    """Arrays with an entry for each datum, in order of time."""
+    """Arrays with an entry for each datum. A filter needs them in order of time."""
 
     places: Array
     time: Array
     is_drawdown: Mask  # else the head
     test: NDArray[np.str_]
     patch_radius: Array  # the datum is the mean over this disc; 0 for a point
+    river: Indices  # the boundary whose flow into the aquifer is the datum; -1 for a head
     describe: Callable[[int], str] = "Datum {}".format  # names a datum in errors
 
     @classmethod
@@ -39,21 +40,47 @@ class Sensors:
         drawdown: ArrayLike = False,
         test: ArrayLike = "",
         patch_radius: ArrayLike = 0.0,
+        river: ArrayLike = -1,
     ) -> Sensors:
         """From arrays that broadcast together."""
-        columns = np.broadcast_arrays(*map(np.asarray, (x, y, time, drawdown, test, patch_radius)))
-        xs, ys, times, is_drawdown, tests, radii = (column.ravel() for column in columns)
+        columns = np.broadcast_arrays(
+            *map(np.asarray, (x, y, time, drawdown, test, patch_radius, river))
+        )
+        xs, ys, times, is_drawdown, tests, radii, rivers = (column.ravel() for column in columns)
         return cls(
             np.column_stack([xs, ys]).astype(float),
             times.astype(float),
             is_drawdown,
             tests,
             radii.astype(float),
+            rivers,
         )
 
-    def __post_init__(self) -> None:
-        if (np.diff(self.time, prepend=0.0) < 0).any():
-            raise InputError("Sort the sensors by time, which starts at 0.")
+    @classmethod
+    def join(cls, lists: Sequence[Sensors]) -> Sensors:
+        starts = np.cumsum([0, *(len(sensors.time) for sensors in lists)])
+
+        def describe(datum: int) -> str:
+            which = int(np.searchsorted(starts, datum, side="right")) - 1
+            return lists[which].describe(datum - starts[which])
+
+        names = ("places", "time", "is_drawdown", "test", "patch_radius", "river")
+        return cls(
+            **{name: np.concatenate([getattr(s, name) for s in lists]) for name in names},
+            describe=describe,
+        )
+
+    def offsets(self, site: Site) -> Array:
+        """The part of each datum that no head gives: the flow that a river's stage drives."""
+        offsets = np.zeros(len(self.time))
+        for datum in np.flatnonzero(self.river >= 0):
+            river = site.boundaries[self.river[datum]]
+            times, sizes = changes(river.value)
+            stage = sizes[0] + sizes[1:] @ (times[1:] < self.time[datum])
+            offsets[datum] = stage * np.sum(
+                _leakance(site, river) * (1.0 if river.profile is None else river.profile)
+            )
+        return offsets
 
     def runs(self, site: Site) -> Array:
         """The weight of each run in each datum: see `forcing`."""
@@ -71,13 +98,23 @@ class Sensors:
             [~self.is_drawdown, in_test * np.where(self.is_drawdown, -1.0, 1.0)[:, None]]
         )
 
+    def check(self, site: Site) -> None:
+        """Refuses a datum that the site cannot give."""
+        self.runs(site)
+        self.weights(site)
+
     def inside(self, well: Well) -> Mask:
         """The point readings that lie within a well that pumps in their test."""
         distance = np.linalg.norm(self.places - [well.x, well.y], axis=1)
         pumps = (
             (self.test == well.test) | (self.test == "") | (well.test is None) | well.before_start
         )
-        return pumps & (self.patch_radius == 0) & (distance < (well.radius or INSIDE_A_WELL))
+        return (
+            pumps
+            & (self.patch_radius == 0)
+            & (self.river < 0)
+            & (distance < (well.radius or INSIDE_A_WELL))
+        )
 
     def weights(self, site: Site) -> tuple[sparse.csr_array, Indices]:
         """A row of weights on the dofs for each distinct site; and each datum's site."""
@@ -113,7 +150,13 @@ class Sensors:
         means = sparse.csr_array(
             (share / np.bincount(owner, share)[owner], (owner, np.arange(len(owner))))
         )
-        return means @ rows, site_of_datum
+        rivers = [
+            -_leakance(site, site.boundaries[number]) for number in self.river[self.river >= 0]
+        ]
+        site_of_datum[self.river >= 0] = len(sites) + np.arange(len(rivers))
+        return sparse.vstack(
+            [means @ rows, *(sparse.csr_array([row]) for row in rivers)], format="csr"
+        ), site_of_datum
 
     def _discs(self, wells: Sequence[Well]) -> Array:
         """Each datum's centre and radius, and whether it reads the rim alone."""
@@ -127,3 +170,8 @@ class Sensors:
                     )
                 discs[inside] = well.x, well.y, well.radius, 1.0
         return discs
+
+
+def _leakance(site: Site, river: Boundary) -> Array:
+    """The flow that the river gives for each metre by which the head at each dof falls."""
+    return river.conductance * site.elements.edge_mass(river.edges).sum(axis=0)

@@ -14,13 +14,15 @@ from aquifer_inverse.geometry import build_boundaries, build_domain
 from aquifer_inverse.model import AquiferModel
 from aquifer_inverse.parameters import MeshPlaces, Uncertainty, check_quantities, fixed_values
 from aquifer_inverse.schema import AquiferCase
+from aquifer_inverse.sensors import Sensors
 from aquifer_inverse.site import Site, Well, changes
 from aquifer_inverse.survey import Survey
-from geobayes import FilterSettings, Groups, Independent, InputError, Layout, Posterior
+from aquifer_inverse.targets import further_sensors
+from geobayes import FilterSettings, Groups, Independent, InputError, Layout, ModelPair, Posterior
 from geobayes.app import memory
 from geobayes.app.case import blaming, load_case
 from geobayes.app.priors import PriorPlan, default_localisation
-from geobayes.app.study import ErrorSource, Findings, Inversion, Purpose, Study
+from geobayes.app.study import Findings, Inversion, Purpose, Study
 
 
 class AquiferStudy(Study):
@@ -30,10 +32,6 @@ class AquiferStudy(Study):
         self, path: Path, overrides: Sequence[str] = (), purpose: Purpose = "check"
     ) -> None:
         self.case = case = load_case(AquiferCase, path, overrides)
-        if case.observations is None:
-            raise InputError(
-                f"{path}: observations is missing. Add it, with a file of places and times."
-            )
         self.survey = survey = Survey.read(case.observations.file, steady=case.aquifer.steady)
         self.notes = survey.readings.notes(case.observations.sigma)
         self.unbounded = case.domain.outline is None and case.domain.mesh is None
@@ -41,7 +39,8 @@ class AquiferStudy(Study):
             check_quantities(case)
             wells = self._wells()
             self._check_unbounded()
-            domain, elements = build_domain(case, wells, survey.rows)
+            further, self.targets = further_sensors(case, survey.rows.places[0])
+            domain, elements = build_domain(case, wells, Sensors.join([survey.rows, *further]))
             places = MeshPlaces.of(domain, elements, self.unbounded)
             self.uncertainty = Uncertainty.of(case, domain, places)
             is_leaky = case.given("leakage_resistance")  # then the far field settles by itself
@@ -59,10 +58,11 @@ class AquiferStudy(Study):
             self._settle_heads()
             self.verbs = self._verbs(purpose)
             self.process_noise = self._process_noise(places)
-        survey.both_at_every_row.runs(self.site)
-        survey.both_at_every_row.weights(self.site)
+            for sensors in further:
+                sensors.check(self.site)
+        survey.both_at_every_row.check(self.site)
         if "invert" in self.verbs:
-            survey.readings.noise(case.observations.sigma)  # refuses bad sigmas before any solve
+            survey.readings.noise(case.observations)  # refuses bad sigmas before any solve
             self._check_signs()
 
     def _wells(self) -> list[Well]:
@@ -156,11 +156,8 @@ class AquiferStudy(Study):
 
     def _check_signs(self) -> None:
         """Drawdown written as a change of head would be fitted, and by an absurd conductivity."""
-        readings, sigma = (
-            self.survey.readings,
-            self.case.observations.sigma if self.case.observations else None,
-        )
-        white = (readings.values / readings.noise(sigma).sd())[readings.quantity == "drawdown"]
+        readings, keys = self.survey.readings, self.case.observations
+        white = (readings.values / readings.noise(keys).sd())[readings.quantity == "drawdown"]
         extracts = all(
             (np.cumsum(changes(w.rate)[1]) >= 0).all() and not w.before_start
             for w in self.site.wells
@@ -174,7 +171,7 @@ class AquiferStudy(Study):
 
     def _process_noise(self, places: MeshPlaces) -> PriorPlan | None:
         keys, mesh = self.case.inference, self.site.elements.mesh
-        if keys.process_noise is None or keys.method == "laplace":
+        if keys.process_noise is None or keys.method in ("laplace", "mcmc"):
             return None
         if keys.method != "gmkf" or keys.restart or self.site.steady:
             raise InputError(
@@ -218,21 +215,13 @@ class AquiferStudy(Study):
 
     def inversion(self, groups: Groups) -> Inversion:
         case, readings, sensors = self.case, self.survey.readings, self.survey.sensors
-        assert case.observations is not None
         factors = [plan.build(groups.comm) for plan in self.uncertainty.inferred]
-        prior = Independent(*factors)
+        others = [plan.build(groups.comm) for plan in self.uncertainty.left_to_error]
+        prior, joint = Independent(*factors), Independent(*factors, *others)
         model = AquiferModel(self.site, sensors, prior.layout)
-        posterior = Posterior(
-            model, prior, readings.noise(case.observations.sigma), readings.values
-        )
-        source = None
-        if case.model_error:
-            joint = Independent(
-                *factors, *(plan.build(groups.comm) for plan in self.uncertainty.left_to_error)
-            )
-            source = ErrorSource(
-                case.model_error, AquiferModel(self.site, sensors, joint.layout), joint
-            )
+        outputs = Sensors.join([sensors, *further_sensors(case, sensors.places[0])[0]])
+        simple = AquiferModel(self.site, outputs, prior.layout) if self.targets.units else model
+        accurate = AquiferModel(self.site, outputs, joint.layout) if others else simple
         settings = FilterSettings(
             localisation=default_localisation(self.uncertainty.inferred),
             restart=bool(case.inference.restart) or self.site.steady,
@@ -243,4 +232,11 @@ class AquiferStudy(Study):
             settings = dataclasses.replace(settings, process_noise=noise, windows=50)
         scene = Scene(self.site, self.survey, prior.layout, self.unbounded)
         zones, draws = self.uncertainty.zone_names, case.inference.draws
-        return Inversion(posterior, source, lambda e: scene.of_inversion(e, zones, draws), settings)
+        return Inversion(
+            Posterior(model, prior, readings.noise(case.observations), readings.values),
+            ModelPair(simple, accurate, joint),
+            self.targets,
+            readings.neighbours,
+            lambda estimate: scene.of_inversion(estimate, zones, draws),
+            settings,
+        )

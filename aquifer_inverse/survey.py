@@ -33,7 +33,7 @@ class Survey:
             if "patch_radius" in table
             else np.zeros(len(table))
         )
-        readings = Readings.of(table, QUANTITIES, [time, test, x, y, radius])
+        readings = Readings.of(table, QUANTITIES, np.column_stack([x, y]), time, test)
         is_placed = ~np.isnan(time + table.numbers("x") + table.numbers("y")) | readings.has_reading
         for name, values in (("x", x), ("y", y), ("time", time)):
             table.require(~(np.isnan(values) & is_placed), name, "is missing. Fill it in")
@@ -55,15 +55,15 @@ class Survey:
         """One for each reading."""
         position = np.empty(len(self.readings.table), int)
         position[self.placed] = np.arange(len(self.placed))
-        return self._pick(position[self.readings.rows], self.readings.quantity == "drawdown")
+        return self.pick(position[self.readings.rows], self.readings.quantity == "drawdown")
 
     @property
     def both_at_every_row(self) -> Sensors:
         """The head and then the drawdown, for each of `placed`."""
         count = len(self.placed)
-        return self._pick(np.arange(count).repeat(2), np.tile([False, True], count))
+        return self.pick(np.arange(count).repeat(2), np.tile([False, True], count))
 
-    def _pick(self, chosen: Indices, is_drawdown: Mask) -> Sensors:
+    def pick(self, chosen: Indices, is_drawdown: Mask) -> Sensors:
         rows, table, sites = self.rows, self.readings.table, self.readings.table.text("site")
 
         def describe(datum: int) -> str:
@@ -76,5 +76,6 @@ class Survey:
             is_drawdown,
             rows.test[chosen],
             rows.patch_radius[chosen],
+            rows.river[chosen],
             describe,
         )

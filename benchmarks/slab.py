@@ -25,10 +25,10 @@ def measure(folder: Path) -> None:
     factorisations = world.allreduce(counts["factorisations"])
     if world.rank == 0:
         summary = json.loads((folder / "result/summary.json").read_text())
-        samples, timings = summary["model_error"]["samples"], summary["timings"]
+        samples, timings = summary["sizes"]["error_samples"], summary["timings"]
         print(
             f"{world.size} rank(s): {time.perf_counter() - started:.1f} s in all, "
-            f"{1e3 * timings['model_error'] / samples:.1f} ms a sample, "
+            f"{1e3 * timings['inference'] / samples:.1f} ms a sample, "
             f"{factorisations / samples:.3f} factorisations a sample, {megabytes:.0f} MB a rank"
         )
 

@@ -85,7 +85,7 @@ def surface(
                 )
                 if estimate:
                     noise = estimate.posterior.noise
-                    gap = (survey.readings.values - estimate.predicted)[rows]
+                    gap = (survey.readings.values - estimate.result.fitted)[rows]
                     beside[0].plot(km, gap, ".", color="black", markersize=3)
                     sigma = 2 * estimate.measurement_noise.sd()[rows]
                     beside[0].fill_between(

@@ -60,7 +60,7 @@ class Scene:
             return joint.layout.join(joint.layout.split(rheology) | {BETA: beta})
 
         model, centre = (
-            glacier.velocity_model(self.points, joint),
+            glacier.velocity_model(self.points, joint.layout),
             with_beta(joint.mean, posterior.mean),
         )
         beta, sd = on_bed(posterior.mean), on_bed(posterior.sd())

@@ -1,5 +1,6 @@
 """Stokes flow through a section, as Models of the core."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,13 +12,15 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from geobayes import Gaussian, InputError, Linearization, Model
+from geobayes import Gaussian, InputError, Layout, Linearization, Model
 from geobayes.arrays import Array, Indices
 from geobayes.fem import CondensedModel, Parameter, ResidualModel, SteadyProblem, observe_points
 from geobayes.fem.parameter import input_vertex_of_dofs
 from icesheet_inverse import physics
 from icesheet_inverse.boundaries import BASE, DOWNSTREAM, UPSTREAM, VelocityConditions, facet_tags
 from icesheet_inverse.ends import outside_load
+from icesheet_inverse.moving_bed import BED_CHANGE, MovingBed
+from icesheet_inverse.readout import Quadrature, Readout
 from icesheet_inverse.section import Section
 from icesheet_inverse.survey import Sensors
 
@@ -25,6 +28,7 @@ from icesheet_inverse.survey import Sensors
 BETA, LOG_RATE_CHANGE, GLEN_N_CHANGE = "beta", "log_rate_change", "glen_n_change"
 # On a longer bed, a dense solve costs more than the sparse one that it replaces.
 MAX_CONDENSED_COLUMNS = 1000
+MIN_ROWS_TO_CONDENSE = 10
 
 
 @dataclass(frozen=True)
@@ -104,16 +108,38 @@ class Glacier:
 
         With a linear rheology and beta alone, the model is condensed onto the bed.
         """
-        full, equations = self._full_model(prior, self._observation(sensors))
-        only_beta = [part.name for part in prior.layout.parts] == [BETA]
-        if only_beta and self.glen_n == 1 and len(self.section.x) <= MAX_CONDENSED_COLUMNS:
-            condensed = CondensedModel(full, equations.drag, self.conditions.base_dofs, prior.mean)
-            return _SurfaceReadings(condensed, sensors)
-        return _SurfaceReadings(full, sensors)
+        if BED_CHANGE in prior.layout.columns:
+            solve = functools.partial(self._on_other_bed, sensors)
+            return MovingBed(self.section, prior.layout, len(sensors.x), solve)
+        quadrature, full, equations = self._reading(sensors, prior.layout)
+        velocities: Model = full
+        if full.problem.is_linear and len(self.section.x) <= MAX_CONDENSED_COLUMNS:
+            velocities = condensed = CondensedModel(
+                full, equations.drag, self.conditions.base_dofs, prior.mean
+            )
+            if len(prior.layout.parts) > 1:
+                velocities = _SharedRheology(condensed)
+        return Readout(velocities, quadrature, sensors)
 
-    def velocity_model(self, points: Array, prior: Gaussian) -> ResidualModel:
-        """From the parameters that `prior` covers, to u_x at each point and then u_z at each."""
-        return self._full_model(prior, self.velocity_observation(points))[0]
+    def _reading(
+        self, sensors: Sensors, layout: Layout
+    ) -> tuple[Quadrature, ResidualModel, Equations]:
+        quadrature = Quadrature.of(self.section, sensors)
+        return quadrature, *self._full_model(
+            layout, observe_points(self.space, quadrature.points, quadrature.axis)
+        )
+
+    def _on_other_bed(
+        self, sensors: Sensors, section: Section, layout: Layout, parameters: Array
+    ) -> Array:
+        rate_factor = np.exp(self._log_rate_factor)
+        moved = Glacier(section, glen_n=self.glen_n, rate_factor=rate_factor, comm=layout.comm)
+        quadrature, full, _ = moved._reading(sensors, layout)
+        return Readout(full, quadrature, sensors).predict(parameters)
+
+    def velocity_model(self, points: Array, layout: Layout) -> ResidualModel:
+        """From the parameters of `layout`, to u_x at each point and then u_z at each."""
+        return self._full_model(layout, self.velocity_observation(points))[0]
 
     def velocity(
         self,
@@ -144,26 +170,22 @@ class Glacier:
     def velocity_observation(self, points: Array) -> sparse.csr_array:
         return observe_points(self.space, np.tile(points, (2, 1)), np.repeat([0, 1], len(points)))
 
-    def _observation(self, sensors: Sensors) -> sparse.csr_array:
-        names = [f"The sensor at x = {x:g}" for x in sensors.x]
-        return observe_points(self.space, self.section.on_surface(sensors.x), sensors.axis, names)
-
     def _problem(self, equations: Equations) -> SteadyProblem:
         constraints = self.conditions.constraints
         return SteadyProblem(equations.residual, equations.state, constraints, "symmetric")
 
     def _full_model(
-        self, prior: Gaussian, observation: sparse.csr_array
+        self, layout: Layout, observation: sparse.csr_array
     ) -> tuple[ResidualModel, Equations]:
-        names = {part.name for part in prior.layout.parts}
+        names = {part.name for part in layout.parts}
         if not ({BETA} <= names <= {BETA, LOG_RATE_CHANGE, GLEN_N_CHANGE}) or self.frozen:
             raise InputError(
                 f"A glacier's model needs a sliding bed and a prior named {BETA!r}, and can also "
-                f"take {LOG_RATE_CHANGE!r} and {GLEN_N_CHANGE!r}; this prior is on {prior.layout}."
+                f"take {LOG_RATE_CHANGE!r} and {GLEN_N_CHANGE!r}; this prior is on {layout}."
             )
         equations = self.equations(vary_n=GLEN_N_CHANGE in names)
         parameters = []
-        for part in prior.layout.parts:
+        for part in layout.parts:
             function, body_nodes = equations.fields[part.name], self.section.body.node_of_vertex
             nodes = self._bed_node_of_vertex if part.name == BETA else body_nodes
             if part.size == 1:
@@ -171,9 +193,9 @@ class Glacier:
             else:
                 parameters.append(Parameter.nodal(part.name, function, nodes))
         model = ResidualModel(self._problem(equations), parameters, observation)
-        if not model.layout.matches(prior.layout):
+        if not model.layout.matches(layout):
             raise InputError(
-                f"The glacier takes {model.layout}, but the prior is on {prior.layout}. Put beta "
+                f"The glacier takes {model.layout}, but the prior is on {layout}. Put beta "
                 "on section.bed and the others on section.body, with the glacier's communicator."
             )
         return model, equations
@@ -185,27 +207,25 @@ class Glacier:
         return function
 
 
-class _SurfaceReadings(Model):
-    """A model of velocity components, of which some are read as speeds, without their sign."""
+class _SharedRheology(Model):
+    """A linear model that condenses itself for a long block in which only beta differs."""
 
-    def __init__(self, components: Model, sensors: Sensors) -> None:
-        self.layout, self.data_size = components.layout, components.data_size
-        self._components = components
-        self._is_speed = sensors.is_speed
-        self.data_places = np.asarray(sensors.x, float)[:, None]
-
-    def predict(self, parameters: Array) -> Array:
-        values = self._components.predict(parameters)
-        return self._signs(values) * values
-
-    def linearize(self, parameters: Array) -> Linearization:
-        inner = self._components.linearize(parameters)
-        signs = self._signs(inner.value)
-        return Linearization(
-            signs * inner.value,
-            jvp=lambda block: signs * inner.jvp(block),
-            vjp=lambda block: inner.vjp(signs * block),
+    def __init__(self, condensed: CondensedModel) -> None:
+        self.layout, self.data_size, self._condensed = (
+            condensed.layout,
+            condensed.data_size,
+            condensed,
         )
 
-    def _signs(self, values: Array) -> Array:
-        return np.where(self._is_speed & (values < 0), -1.0, 1.0)
+    def __call__(self, block: Array) -> Array:
+        others = np.delete(block, self.layout.columns[BETA], axis=1)
+        if len(block) < MIN_ROWS_TO_CONDENSE or self.layout.largest(others - others[0]) > 0:
+            return self._condensed.full(block)
+        self._condensed.move_reference(block[0])
+        return self._condensed(block)
+
+    def predict(self, parameters: Array) -> Array:
+        return self._condensed.full.predict(parameters)
+
+    def linearize(self, parameters: Array) -> Linearization:
+        return self._condensed.full.linearize(parameters)

@@ -5,7 +5,15 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import Field, Tag
 
-from geobayes.app.case import Case, InputFile, Keys, ModelErrorKeys, one_of
+from geobayes.app.case import (
+    CandidateKeys,
+    Case,
+    InputFile,
+    Keys,
+    ModelErrorKeys,
+    PredictionKeys,
+    one_of,
+)
 from geobayes.app.fields import FieldValue
 from geobayes.app.priors import Spread
 from icesheet_inverse.ends import End, Speed, WaterLevel
@@ -101,6 +109,23 @@ class Priors(Keys):
 class ModelError(ModelErrorKeys):
     rate_factor: Spread | None = None
     glen_n: Spread | None = None
+    bed: Spread | None = None
+
+
+class Prediction(PredictionKeys):
+    quantity: Literal["flux", "basal_drag", "vx", "vz", "speed"]
+    x: (
+        Annotated[
+            Annotated[float, Tag("<number>")]
+            | Annotated[list[float], Field(min_length=2, max_length=2), Tag("<list>")],
+            one_of("a position, or [from, to]", number=(int, float), list=list),
+        ]
+        | None
+    ) = None
+
+
+class Candidates(CandidateKeys):
+    quantity: Literal["vx", "vz", "speed"] = "vx"
 
 
 class IceCase(Case):
@@ -110,3 +135,5 @@ class IceCase(Case):
     sliding: Sliding = Sliding()
     prior: Priors | None = None
     model_error: ModelError | None = None
+    prediction: list[Prediction] = []
+    candidates: Candidates | None = None

@@ -6,21 +6,23 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from geobayes import FilterSettings, Gaussian, Groups, Independent, InputError, Posterior
+from geobayes import FilterSettings, Gaussian, Groups, Independent, InputError, ModelPair, Posterior
 from geobayes.app import memory
 from geobayes.app.case import blaming, load_case
 from geobayes.app.fields import Places, evaluate
 from geobayes.app.priors import MAX_LOG_SD, PriorPlan, default_localisation
-from geobayes.app.study import ErrorSource, Findings, Inversion, Purpose, Study
+from geobayes.app.study import Findings, Inversion, Purpose, Study
 from geobayes.arrays import Array
 from icesheet_inverse import findings
 from icesheet_inverse.ends import Speed
 from icesheet_inverse.flowline import Flowline
 from icesheet_inverse.glacier import BETA, GLEN_N_CHANGE, LOG_RATE_CHANGE, Glacier
+from icesheet_inverse.moving_bed import BED_CHANGE
 from icesheet_inverse.physics import PIVOT_STRESS
 from icesheet_inverse.schema import IceCase
 from icesheet_inverse.section import Section
 from icesheet_inverse.survey import Survey
+from icesheet_inverse.targets import further_sensors
 
 # Beta is a logarithm, so a value past this is a drag coefficient given in its place.
 MAX_BETA = 40.0
@@ -47,13 +49,12 @@ class IceStudy(Study):
             self.rate_factor = self._rate_factor()
             self.drag_coefficient = self._drag_coefficient()
             self.priors = self._priors()
+            self.further, self.targets = further_sensors(case, section)
         self.survey = Survey.read(case.observations.file, section) if case.observations else None
         with blaming(path):
             self.verbs = self._verbs(purpose)
         if self.survey and case.observations and "invert" in self.verbs:
-            self.survey.readings.noise(
-                case.observations.sigma
-            )  # refuses bad sigmas before any solve
+            self.survey.readings.noise(case.observations)  # refuses bad sigmas before any solve
         self._take_notes()
 
     def _rate_factor(self) -> Array:
@@ -102,6 +103,19 @@ class IceStudy(Study):
                     plans.append(
                         PriorPlan.of(name, key, spread, none, section.body, self._in_ice, max_sd)
                     )
+            if error.bed:
+                none, limit = np.zeros(section.bed.size), section.thickness.max() / 2
+                plans.append(
+                    PriorPlan.of(
+                        BED_CHANGE,
+                        "model_error.bed",
+                        error.bed,
+                        none,
+                        section.bed,
+                        self._on_bed,
+                        limit,
+                    )
+                )
         return plans
 
     def _verbs(self, purpose: Purpose) -> list[Purpose]:
@@ -171,10 +185,8 @@ class IceStudy(Study):
             self.section, glen_n=glen_n, rate_factor=self.rate_factor, frozen=frozen, comm=comm
         )
 
-    def joint_prior(self, comm: MPI.Intracomm) -> tuple[Gaussian, Gaussian]:
-        """Beta's prior; and that together with the priors of the uncertain rheology."""
-        beta, *rheology = (plan.build(comm) for plan in self.priors)
-        return beta, Independent(beta, *rheology)
+    def built_priors(self, comm: MPI.Intracomm) -> list[Gaussian]:
+        return [plan.build(comm) for plan in self.priors]
 
     def simulation(self, groups: Groups) -> Callable[[], Findings]:
         assert self.drag_coefficient is not None
@@ -192,19 +204,21 @@ class IceStudy(Study):
         survey, observations = self.survey, self.case.observations
         assert survey is not None and observations is not None
         glacier = self.glacier(groups.comm)
-        prior, joint = self.joint_prior(groups.comm)
-        model = glacier.model(survey.sensors, prior)
-        posterior = Posterior(
-            model, prior, survey.readings.noise(observations.sigma), survey.readings.values
+        prior, *others = self.built_priors(groups.comm)
+        model, outputs = glacier.model(survey.sensors, prior), survey.sensors + self.further
+        simple = glacier.model(outputs, prior) if self.targets.units else model
+        joint = Independent(prior, *others) if others else prior
+        scene = findings.Scene(self.section, survey, self.drag_coefficient)
+        rheology = Independent(
+            prior, *(law for law in others if BED_CHANGE not in law.layout.columns)
         )
-        source = None
-        if self.case.model_error:
-            source = ErrorSource(self.case.model_error, glacier.model(survey.sensors, joint), joint)
-        scene, draws = (
-            findings.Scene(self.section, survey, self.drag_coefficient),
-            self.case.inference.draws,
-        )
-        settings = FilterSettings(localisation=default_localisation(self.priors[:1]))
         return Inversion(
-            posterior, source, lambda e: scene.of_inversion(e, glacier, joint, draws), settings
+            Posterior(model, prior, survey.readings.noise(observations), survey.readings.values),
+            ModelPair(simple, glacier.model(outputs, joint) if others else simple, joint),
+            self.targets,
+            survey.readings.neighbours,
+            lambda estimate: scene.of_inversion(
+                estimate, glacier, rheology, self.case.inference.draws
+            ),
+            FilterSettings(localisation=default_localisation(self.priors[:1])),
         )

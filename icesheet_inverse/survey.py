@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from geobayes import InputError
 from geobayes.app.readings import Readings
 from geobayes.app.tables import Table
-from geobayes.arrays import Array, Indices, Mask
+from geobayes.arrays import Array
 from icesheet_inverse.section import Section
 
 QUANTITIES = ("vx", "vz", "speed")
@@ -22,25 +22,27 @@ _END_TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class Sensors:
-    """One reading each, at the surface: "vx", "vz", or "speed", which is |vx|."""
+    """One output each. At the surface: "vx", "vz", or "speed", which is |vx|.
+
+    For predictions: "flux" through the section at x, and "basal_drag", the mean from x to `x_end`.
+    """
 
     x: Array
     quantity: NDArray[np.str_]
+    x_end: Array | None = None
 
     def __post_init__(self) -> None:
-        if (
-            np.shape(self.x) != np.shape(self.quantity)
-            or not np.isin(self.quantity, QUANTITIES).all()
-        ):
-            raise InputError(f"Each sensor needs an x, and a quantity among {QUANTITIES}.")
+        known = (*QUANTITIES, "flux", "basal_drag")
+        if np.shape(self.x) != np.shape(self.quantity) or not np.isin(self.quantity, known).all():
+            raise InputError(f"Each sensor needs an x, and a quantity among {known}.")
 
-    @property
-    def axis(self) -> Indices:
-        return (np.asarray(self.quantity) == "vz").astype(int)
-
-    @property
-    def is_speed(self) -> Mask:
-        return np.asarray(self.quantity) == "speed"
+    def __add__(self, other: Sensors) -> Sensors:
+        ends = [s.x if s.x_end is None else s.x_end for s in (self, other)]
+        return Sensors(
+            np.append(self.x, other.x),
+            np.append(self.quantity, other.quantity),
+            np.concatenate(ends),
+        )
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Survey:
     def read(cls, path: str | Path, section: Section) -> Survey:
         table = Table.read(path, _UNITS, ["x"])
         x, (first, last) = table.coordinates("x"), section.x[[0, -1]]
-        readings = Readings.of(table, QUANTITIES, [x])
+        readings = Readings.of(table, QUANTITIES, x[:, None], np.zeros(len(x)), np.zeros(len(x)))
         if "speed" in table:
             table.require(~(table.numbers("speed") < 0), "speed", "is negative. Name the column vx")
         inside = np.abs(x - np.clip(x, first, last)) <= _END_TOLERANCE * (last - first)

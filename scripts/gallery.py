@@ -29,7 +29,8 @@ def row(claim: dict) -> str:
         for name, value in claim["measured"].items()
     )
     draws = f"{claim['holds_in']} of {claim['draws']}" if "draws" in claim else ""
-    return f"| {claim['claim']} | {measured} | {'holds' if claim['holds'] else '**fails**'} | {draws} |"
+    verdict = "holds" if claim["holds"] else "**fails**"
+    return f"| {claim['claim']} | {measured} | {verdict} | {draws} |"
 
 
 def main() -> None:

@@ -49,7 +49,9 @@ class Experiment(gb.Evolution):
                 "initial_head": 0.0,
                 "recharge": source,
             }
-            sensors = Sensors.of(*places.T, (update + 1) * INTERVAL, patch_radius=PATCH_RADIUS)
+            sensors = Sensors.of(
+                places[:, 0], places[:, 1], (update + 1) * INTERVAL, patch_radius=PATCH_RADIUS
+            )
             self._models.append(AquiferModel(Site(elements, values, [], [edge]), sensors, layout))
         self.layout, self.state_layout = layout, self._models[0].state_layout
         self.times = np.concatenate([model.times for model in self._models])
@@ -89,7 +91,7 @@ class Example:
 
     def places(self, count: int) -> Array:
         """Evenly spread: each patch goes where it is farthest from the others and from the edge."""
-        grid = np.mgrid[-1:1:161j, -1:1:161j].reshape(2, -1).T
+        grid = np.mgrid[-80:81, -80:81].reshape(2, -1).T / 80
         grid = grid[(grid[:, 0] < 0) | (grid[:, 1] > 0)]
         to_notch = np.hypot(np.minimum(grid[:, 0], 0), np.maximum(grid[:, 1], 0))
         room, chosen = 1.5 * np.minimum(1 - np.abs(grid).max(axis=1), to_notch), []
@@ -99,7 +101,7 @@ class Example:
         return np.array(chosen)
 
     def _run(self, truth: str, count: int) -> tuple[Array, Array]:
-        """Before the first update and after each: the relative error, and the members at the probe."""
+        """At the start and after each update: the relative error; the members at the probe."""
         layout, kappa = self.prior.layout, self.truths[truth]
         model = Experiment(HeadElements(self.mesh, 1), self.places(count), layout)
         exact = model.predict(layout.local(np.log(kappa)))
@@ -136,7 +138,12 @@ def kappa(example: Example) -> gb.Exhibit:
         axes = figure.subplots()
         figure.colorbar(
             axes.tripcolor(
-                *mesh.points.T, values, triangles=mesh.cells, shading="gouraud", rasterized=True
+                mesh.points[:, 0],
+                mesh.points[:, 1],
+                values,
+                triangles=mesh.cells,
+                shading="gouraud",
+                rasterized=True,
             ),
             label="kappa",
         )
@@ -185,7 +192,10 @@ def convergence(example: Example) -> gb.Exhibit:
     claims = []
     for name, (truth, curves) in zip(("constant", "sloping", "drawn"), errors.items(), strict=True):
         many, *_, few = (curves[:, -1] / curves[:, 0]).tolist()
-        text = f"For the truth {truth}, 447 patches cut the error to a third of the prior's, and 10 leave more"
+        text = (
+            f"For the truth {truth}, 447 patches cut the error to a third of the prior's, and 10 "
+            "leave more"
+        )
         claims.append(
             gb.Claim(
                 name, text, {"447_patches": many, "10_patches": few}, many <= 1 / 3 and few > many
@@ -209,7 +219,10 @@ def densities(example: Example) -> gb.Exhibit:
         axes.legend(frameon=False)
 
     mean, sd, prior_sd = members[-1].mean(), members[-1].std(ddof=1), members[0].std(ddof=1)
-    text = "The assimilated density is under half as wide as the forecast, and holds the truth within 2 sd"
+    text = (
+        "The assimilated density is under half as wide as the forecast, and holds the truth "
+        "within 2 sd"
+    )
     measured = {"mean": mean, "sd": sd, "forecast_sd": prior_sd}
     claim = gb.Claim("narrows", text, measured, sd < prior_sd / 2 and abs(mean - 2) < 2 * sd)
     data = {"kappa": values, "densities": curves, "members": members}

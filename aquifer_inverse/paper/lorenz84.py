@@ -28,7 +28,7 @@ def tendency(states: Array) -> Array:
 
 
 PRIOR = gb.Diagonal(PRIOR_MEAN, PRIOR_SD, name="state")
-SYSTEM = gb.OdeEvolution(tendency, PRIOR.layout, READING_DAYS * DAY, STEP)
+SYSTEM = gb.OdeEvolution(tendency, PRIOR.layout, READING_DAYS * np.float64(DAY), STEP)
 
 
 def advance(states: Array, days: float) -> Array:
@@ -52,6 +52,10 @@ def chaos_filter(readings: Array) -> list[tuple[gb.Chaos, gb.Chaos]]:
 def ensemble_filter(readings: Array, stream: gb.Stream) -> Array:
     """The mean of 100 members, after each reading."""
     means: list[Array] = []
+
+    def record(data: slice, parameters: gb.Ensemble, states: gb.Ensemble | None) -> None:
+        means.append((states or parameters).mean)
+
     posterior = gb.Posterior(
         SYSTEM, PRIOR, gb.Diagonal(np.zeros(readings.size), NOISE_SD), readings.ravel()
     )
@@ -63,8 +67,8 @@ def ensemble_filter(readings: Array, stream: gb.Stream) -> Array:
         gb.Groups(MPI.COMM_SELF),
         settings,
         stream=stream,
-        watch=lambda _, __, states: means.append(states.mean),
-    )  # type: ignore[union-attr]
+        watch=record,
+    )
     return np.array(means)
 
 
@@ -130,13 +134,16 @@ def figure(stream: gb.Stream, draws: int) -> gb.Exhibit:
         "largest_change": np.abs(np.diff(skews)).max(),
     }
     scores = {"chaos": chaos_error, "ensemble": ensemble_error, "noise": NOISE_SD}
-    text = f"Averaged over {draws} draws, the RMS error is below the noise, and at most 1.5 times a 100-member GMKF's"
+    text = (
+        f"Averaged over {draws} draws, the RMS error is below the noise, and at most 1.5 times a "
+        "100-member GMKF's"
+    )
     claims = [
         gb.Claim(
             "skew",
             "The forecast is skewed, and updates keep its skew",
             kept,
-            skews[0, 0] > 0.5 and np.allclose(*skews.T, rtol=0.01),
+            skews[0, 0] > 0.5 and np.allclose(skews[:, 0], skews[:, 1], rtol=0.01),
         ),
         gb.Claim(
             "variance", "Every update shrinks the variance", {"largest_ratio": shrink}, shrink < 1
@@ -144,7 +151,7 @@ def figure(stream: gb.Stream, draws: int) -> gb.Exhibit:
         gb.Claim("error", text, scores, chaos_error < min(NOISE_SD, 1.5 * ensemble_error)),
     ]
     data = {
-        "days": days,
+        "days": np.array(days),
         "quantiles": quantiles,
         "truth": path,
         "reading_days": READING_DAYS,

@@ -67,7 +67,7 @@ def figure(stream: gb.Stream, draws: int) -> gb.Exhibit:
         len(peaks := modes(law)) == 3 and np.abs(peaks - MODES).max() < MODE_SD
         for law in laws[1000]
     ]
-    peaks = {f"mode_{i + 1}": peak for i, peak in enumerate(modes(laws[1000][0]))}
+    first = {f"mode_{i + 1}": peak for i, peak in enumerate(modes(laws[1000][0]))}
     falls = (
         f"The Wasserstein distance to the truth, averaged over {draws} draws, falls as batches grow"
     )
@@ -75,7 +75,7 @@ def figure(stream: gb.Stream, draws: int) -> gb.Exhibit:
         gb.Claim(
             "modes",
             "Batches of 1000 find the three modes, each to 0.35",
-            peaks,
+            first,
             found[0],
             (sum(found), draws),
         ),
@@ -87,5 +87,8 @@ def figure(stream: gb.Stream, draws: int) -> gb.Exhibit:
         ),
     ]
     data = {"x": VALUES, "truth": truth} | {f"posterior_{n}": density(laws[n][0]) for n in BATCHES}
-    caption = "A law with three modes. The noise is not deconvolved, and the curves are smoothed a little."
+    caption = (
+        "A law with three modes. The noise is not deconvolved, and the curves are smoothed a "
+        "little."
+    )
     return gb.Exhibit(caption, draw, (11, 3.2), data, claims)

@@ -38,8 +38,8 @@ def figure(stream: gb.Stream) -> gb.Exhibit:
     edges, data, claims = np.linspace(-3.5, 3.5, 201), {}, []
     for name in CASES:
         weights, updated = solve(name, stream.child(name))
-        mean = weights @ GRID
-        sd = np.sqrt(weights @ (GRID - mean) ** 2)
+        mean = float(weights @ GRID)
+        sd = float(np.sqrt(weights @ (GRID - mean) ** 2))
         data[f"{name}/exact"] = np.histogram(GRID, edges, weights=weights, density=True)[0]
         data |= {
             f"{name}/{label}": np.histogram(q, edges, density=True)[0]
@@ -75,5 +75,8 @@ def figure(stream: gb.Stream) -> gb.Exhibit:
             axes.set(title=f"The {name} case", xlabel="q", ylabel="density")
         figure.axes[0].legend(frameon=False)
 
-    caption = "One update of 100 000 members. CE gets the mean right, and CEV also the variance; neither, the shape."
+    caption = (
+        "One update of 100 000 members. CE gets the mean right, and CEV also the variance; "
+        "neither, the shape."
+    )
     return gb.Exhibit(caption, draw, (11, 3.2), data | {"q": centres}, claims)

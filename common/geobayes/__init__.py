@@ -1,6 +1,7 @@
 """The Bayesian core. Finite-element models and priors are in `geobayes.fem`."""
 
 from geobayes.conformance import check_model
+from geobayes.correlated import Correlated
 from geobayes.errors import InputError, SolveError
 from geobayes.evolution import Evolution
 from geobayes.exhibits import Claim, Exhibit, over_draws
@@ -10,12 +11,13 @@ from geobayes.filters.ensemble import Ensemble
 from geobayes.filters.gmkf import Assimilation, FilterSettings, gmkf, smoother
 from geobayes.filters.update import Update
 from geobayes.gaussian import Dense, Diagonal, Gaussian, Independent
-from geobayes.inference.approximation_error import (
-    ApproximationError,
-    add_errors,
-    approximation_error,
-)
+from geobayes.inference.approximation_error import ModelPair, approximation_error
+from geobayes.inference.calibration import Calibration, Outcome, calibrate
+from geobayes.inference.error_covariance import ApproximationError, add_errors
+from geobayes.inference.forecast import Forecast, forecast
 from geobayes.inference.laplace import Laplace, laplace
+from geobayes.inference.mcmc import Chains, mcmc
+from geobayes.inference.noise_size import estimate_noise
 from geobayes.inference.prediction import predict
 from geobayes.inference.tempering import Sweep, temper
 from geobayes.model import FunctionModel, Linearization, Model
@@ -30,14 +32,18 @@ __version__ = "0.1.0"
 __all__ = [
     "ApproximationError",
     "Assimilation",
+    "Calibration",
+    "Chains",
     "Chaos",
     "Claim",
+    "Correlated",
     "Dense",
     "Diagonal",
     "Ensemble",
     "Evolution",
     "Exhibit",
     "FilterSettings",
+    "Forecast",
     "FunctionModel",
     "Gaussian",
     "Groups",
@@ -47,7 +53,9 @@ __all__ = [
     "Layout",
     "Linearization",
     "Model",
+    "ModelPair",
     "OdeEvolution",
+    "Outcome",
     "Part",
     "Posterior",
     "SolveError",
@@ -56,10 +64,14 @@ __all__ = [
     "Update",
     "add_errors",
     "approximation_error",
+    "calibrate",
     "check_model",
     "conditional_update",
+    "estimate_noise",
+    "forecast",
     "gmkf",
     "laplace",
+    "mcmc",
     "over_draws",
     "predict",
     "smoother",

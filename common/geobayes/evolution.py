@@ -5,7 +5,7 @@ from abc import abstractmethod
 import numpy as np
 
 from geobayes.arrays import Array
-from geobayes.model import FunctionModel, Linearization, Model
+from geobayes.model import Linearization, Model, by_differences
 from geobayes.parallel.layout import Layout
 
 
@@ -50,8 +50,4 @@ class Evolution(Model):
 
     def linearize(self, parameters: Array) -> Linearization:
         """By central differences, which suit a few parameters. Override it for many."""
-
-        def of_whole(whole: Array) -> Array:
-            return self.predict(self.layout.local(whole))
-
-        return FunctionModel(of_whole, self.layout, self.data_size).linearize(parameters)
+        return by_differences(self, parameters)

@@ -29,6 +29,7 @@ class Model(ABC):
     layout: Layout
     data_size: int
     data_places: Array | None = None  # a row of coordinates for each datum, for localisation
+    has_adjoint = True  # False if `linearize` costs a solve for each parameter
     members_at_once = 4  # the rows of a block that an ensemble passes; more for a cheap model
 
     def __call__(self, block: Array) -> Array:
@@ -59,6 +60,7 @@ class FunctionModel(Model):
         self.layout = layout
         self.data_size = data_size
         self._function = function
+        self.has_adjoint = jacobian is not None
         self._jacobian = jacobian or self._central_differences
 
     def predict(self, parameters: Array) -> Array:
@@ -80,3 +82,12 @@ class FunctionModel(Model):
         steps = 1e-5 * np.maximum(np.abs(point), 1.0)
         rises = [self._function(point + h) - self._function(point - h) for h in np.diag(steps)]
         return np.transpose(rises) / (2 * steps)
+
+
+def by_differences(model: Model, parameters: Array) -> Linearization:
+    """For a model with no adjoint, and few parameters."""
+
+    def of_whole(whole: Array) -> Array:
+        return model.predict(model.layout.local(whole))
+
+    return FunctionModel(of_whole, model.layout, model.data_size).linearize(parameters)

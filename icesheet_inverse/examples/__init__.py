@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from geobayes import Stream
+from geobayes import Independent, Stream
 from geobayes.app.results import write_table
 from geobayes.arrays import Array
 from icesheet_inverse.glacier import BETA, LOG_RATE_CHANGE
@@ -55,7 +55,7 @@ def _write(
     write_table(folder / "velocities.csv", {"x": flowline["x"]})
     study = IceStudy(folder / "case.toml", purpose="forward")
     section, stream = study.section, Stream(study.case.seed).child("example")
-    _, joint = study.joint_prior(MPI.COMM_SELF)
+    joint = Independent(*study.built_priors(MPI.COMM_SELF))
 
     assert study.drag_coefficient is not None
     truth = joint.layout.split(joint.draw(stream.child("truth"), [0])[0])

@@ -126,7 +126,7 @@ def matched_alpha(example: Example) -> Exhibit:
             )
         return found
 
-    profiles = {}
+    profiles: dict[str, Profile] = {}
     for kind in ("white", "real"):
         titles = f"Tempered, {kind} errors", f"BAE, {kind} errors"
         profiles |= dict(zip(titles, pair(example.draw(0, False), kind), strict=True))

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -93,7 +94,13 @@ class Example:
         )
         accurate = self.glacier.model(self.sensors, joint)
         return gb.approximation_error(
-            posterior, accurate, joint, self.groups, samples=1000, stream=self.stream
+            posterior,
+            accurate,
+            joint,
+            self.groups,
+            samples=1000,
+            stream=self.stream,
+            method="prior",
         ).errors
 
     def profile(self, law: gb.Gaussian) -> Profile:
@@ -144,8 +151,8 @@ class Draw:
     def _solve(self, method: str, law: BetaPrior = USUAL) -> Profile:
         return self.laplace(self.posterior(method, law))
 
-    def laplace(self, posterior: gb.Posterior, **weights: float) -> Profile:
-        result = gb.laplace(dataclasses.replace(posterior, **weights), self.example.alone)  # type: ignore[arg-type]
+    def laplace(self, posterior: gb.Posterior, **weights: Any) -> Profile:
+        result = gb.laplace(dataclasses.replace(posterior, **weights), self.example.alone)
         if not result.converged:
             raise gb.SolveError(f"The MAP of draw {self.number} did not converge.")
         return self.example.profile(result.gaussian)

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-KEY = "Blue: the mean. Red: the truth. Green: three draws. Shaded: the marginal density. Dashed: ±2 sd."
+KEY = (
+    "Blue: the mean. Red: the truth. Green: three draws. Shaded: the marginal density. Dashed: "
+    "±2 sd."
+)
 
 
 def panel(

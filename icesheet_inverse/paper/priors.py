@@ -12,7 +12,8 @@ def coverage_claims(draw: Draw) -> list[Claim]:
     claims = []
     for method in METHODS:
         profile, fails = draw.solve(method), method == "CEM"
-        text = f"{method}'s ±2 sd hold the truth on {f'under {FAILS:.0%}' if fails else f'{HOLDS:.0%}'} of the bed"
+        share = f"under {FAILS:.0%}" if fails else f"at least {HOLDS:.0%}"
+        text = f"{method}'s ±2 sd hold the truth on {share} of the bed"
         measured = {
             "coverage": profile.coverage,
             "mean_sd": profile.width,

@@ -129,5 +129,5 @@ def figure_s5(example: Example) -> Exhibit:
     }
     caption = f"The L-curve of S4, the posterior at its greatest curvature, and BAE's. {KEY}"
     return Exhibit(
-        caption, draw, (11, 3.2), curve | data_of(profiles), example.claims("S5", claims)
+        caption, draw, (11, 3.2), {**curve, **data_of(profiles)}, example.claims("S5", claims)
     )

@@ -5,7 +5,7 @@ import pytest
 from mpi4py import MPI
 
 import geobayes as gb
-from geobayes.inference.approximation_error import add_errors
+from geobayes.inference.error_covariance import add_errors
 from support import LinearProblem, assert_close, dense
 
 PROBLEM = LinearProblem.random(parameters=4, data=6)
@@ -26,7 +26,7 @@ def sample(groups, samples, size=1.0, fails_above=np.inf):
 
     accurate = gb.FunctionModel(function, joint.layout, 6)
     return gb.approximation_error(
-        posterior, accurate, joint, groups, samples=samples, stream=gb.Stream(3)
+        posterior, accurate, joint, groups, samples=samples, stream=gb.Stream(3), method="prior"
     )
 
 

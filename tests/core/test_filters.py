@@ -9,7 +9,7 @@ from scipy import linalg
 
 import geobayes as gb
 from geobayes.filters.update import Update, gaspari_cohn
-from geobayes.inference.approximation_error import add_errors
+from geobayes.inference.error_covariance import add_errors
 from support import LinearProblem, assert_close, dense, random_covariance
 
 FORMS = pytest.mark.parametrize("form", ["perturbed", "square-root"])

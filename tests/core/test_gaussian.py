@@ -4,7 +4,7 @@ from mpi4py import MPI
 
 import geobayes as gb
 from geobayes.fem import bilaplacian, matern
-from geobayes.inference.approximation_error import add_errors
+from geobayes.inference.error_covariance import add_errors
 from support import LinearProblem, assert_close, dense, line, random_covariance, rectangle
 
 

@@ -22,7 +22,7 @@ def assert_refused(outcome, message):
     [
         ("prior.beta.rnage=1", r"prior\.beta\.rnage: unknown key\. Did you mean range\?"),
         ("Geometry.cells=1", "Geometry: unknown key. Did you mean geometry"),
-        ("observations.correlation_length=1", "correlation_length: unknown key"),
+        ("observations.sigma=guess", "observations.sigma: must be 'estimate'"),
         ("inference.method=magic", "inference.method: must be 'laplace'"),
         ("ice={glen_n=1}", "ice.rate_factor is missing"),
         ("ice=3", "ice: must be a table"),

@@ -149,7 +149,7 @@ def test_no_convergence_is_status_1_and_says_so_everywhere(command):
 
 def test_a_misfit_beyond_the_noise_is_flagged_and_names_are_escaped(command):
     Path("velocities.csv").write_text("x,vx,sigma,<script>\n100,3,0.01,\n101,5,0.01,\n")
-    assert "worse than noise and prior allow" in command(*INVERT)[1]
+    assert "worse than the noise allows" in command(*INVERT)[1]
     assert "&lt;script&gt;" in Path("out/report.html").read_text()
 
 

@@ -19,6 +19,7 @@ from geobayes.inference.laplace import MAX_ITERATIONS, Solver
 
 MAX_MEGABYTES = 5
 MAX_SAMPLES = 100_000
+MAX_PREDICTIONS = 1000
 
 Positive = Annotated[float, Field(gt=0)]
 
@@ -64,13 +65,18 @@ def one_of(expected: str, **kinds: type | tuple[type, ...]) -> pydantic.Discrimi
 
 
 class Inference(Keys):
-    method: Literal["laplace", "gmkf", "smoother", "ce", "cev"] = "laplace"
+    method: Literal["laplace", "gmkf", "smoother", "ce", "cev", "mcmc"] = "laplace"
     prior_weight: Positive = 1.0
     likelihood_weight: Positive = 1.0
     draws: Annotated[int, Field(ge=0, le=1000)] = 20
     # For "laplace".
     solver: Solver | None = None
     max_iterations: Annotated[int, Field(ge=0)] = MAX_ITERATIONS
+    # For "mcmc".
+    proposal: Literal["laplace", "pcn"] = "laplace"
+    chains: Annotated[int, Field(ge=2, le=1000)] = 4
+    chain_length: Annotated[int, Field(ge=10, le=10_000_000)] = 2000
+    step_size: Annotated[float, Field(gt=0, le=1)] | None = None
     # For ensembles.
     members: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = FilterSettings.members
     form: Literal["square-root", "perturbed"] = "square-root"
@@ -84,13 +90,20 @@ class Inference(Keys):
 
     def idle_keys(self) -> list[str]:
         """A note on the keys that are set, but belong to another method."""
-        of_laplace = {"solver", "max_iterations"}
-        shared = {"method", "prior_weight", "likelihood_weight", "draws"}
-        idle = {
-            "laplace": self.model_fields_set - shared - of_laplace,
-            "gmkf": self.model_fields_set & of_laplace,
-            "smoother": self.model_fields_set & {*of_laplace, "windows", "restart"},
-        }.get(self.method, self.model_fields_set & {*of_laplace, "windows", "restart", "form"})
+        search, sampling = (
+            {"solver", "max_iterations"},
+            {"proposal", "chains", "chain_length", "step_size"},
+        )
+        ensemble = {"members", "steps", "inflation", "localisation"}
+        used = {
+            "laplace": search,
+            "mcmc": search | sampling,
+            "gmkf": ensemble | {"form", "windows", "restart", "process_noise"},
+            "smoother": ensemble | {"form"},
+        }.get(self.method, ensemble)
+        idle = (
+            self.model_fields_set - used - {"method", "prior_weight", "likelihood_weight", "draws"}
+        )
         return (
             [f"method = {self.method!r} has no use for: {', '.join(sorted(idle))}."] if idle else []
         )
@@ -100,7 +113,7 @@ class ModelErrorKeys(Keys):
     """Applications add the parameters that may be uncertain."""
 
     samples: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = 1000
-    method: Literal["prior"] = "prior"
+    method: Literal["posterior", "prior"] = "posterior"
 
     @pydantic.model_validator(mode="after")
     def _something_uncertain(self) -> Self:
@@ -113,6 +126,26 @@ class ModelErrorKeys(Keys):
 
 
 class Observations(Keys):
+    file: InputFile
+    sigma: (
+        Annotated[
+            Annotated[Positive, Tag("<number>")] | Annotated[Literal["estimate"], Tag("<word>")],
+            one_of('a number, or "estimate"', number=(int, float), word=str),
+        ]
+        | None
+    ) = None
+    correlation_length: Positive | None = None
+
+
+class PredictionKeys(Keys):
+    """Applications add the quantity, and its place and time."""
+
+    name: Annotated[str, Field(min_length=1)]
+
+
+class CandidateKeys(Keys):
+    """Applications add the quantity that the candidates would read."""
+
     file: InputFile
     sigma: Positive | None = None
 
@@ -138,6 +171,18 @@ class Case(Keys):
     observations: Observations | None = None
     inference: Inference = Inference()
     lcurve: LCurve | None = None
+    model_error: ModelErrorKeys | None = None
+    prediction: Sequence[PredictionKeys] = []
+    candidates: CandidateKeys | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _usable_predictions(self) -> Self:
+        names = [keys.name for keys in self.prediction]
+        if len(set(names)) < len(names) or len(names) > MAX_PREDICTIONS:
+            raise ValueError(f"prediction: give each its own name, and at most {MAX_PREDICTIONS}")
+        if self.candidates and not names:
+            raise ValueError("candidates: are ranked by a prediction. Add a [[prediction]]")
+        return self
 
     def files(self) -> list[Path]:
         def within(value: Any) -> Iterator[Path]:

@@ -9,6 +9,7 @@ import numpy as np
 from geobayes.app.study import Chart
 from geobayes.filters.gmkf import Assimilation
 from geobayes.inference.laplace import Laplace
+from geobayes.inference.mcmc import Chains
 from geobayes.plots import BLUE, GREY
 
 if TYPE_CHECKING:
@@ -52,4 +53,18 @@ def steps_chart(result: Assimilation) -> Chart:
         "Noise alone gives 1.",
         draw,
         height=2.6,
+    )
+
+
+def trace_chart(chains: Chains) -> Chart:
+    def draw(figure: Figure) -> None:
+        axes = figure.subplots()
+        axes.plot(chains.costs.T, linewidth=0.6)
+        axes.set(xlabel="kept draw", ylabel="cost")
+
+    return Chart(
+        "Chains",
+        "The cost along each chain. Chains that have settled overlap, with no trend.",
+        draw,
+        2.6,
     )

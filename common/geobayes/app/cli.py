@@ -50,6 +50,7 @@ def _parser(application: Application) -> argparse.ArgumentParser:
         "forward": "Solve once, and predict the observations.",
         "invert": "Compute the posterior.",
         "lcurve": "Sweep the tempering weight, and find the L-curve's corner.",
+        "calibrate": "Measure how often the intervals hold the truth.",
         "reproduce": "Redraw the paper's figures, and measure its claims.",
     }.items():
         add = verbs.add_parser(verb, help=purpose, description=purpose).add_argument
@@ -82,6 +83,8 @@ def _parser(application: Application) -> argparse.ArgumentParser:
         if verb not in ("init", "check"):
             add("-o", "--output", metavar="DIR", type=Path, required=True, help="the result folder")
             add("--resume", action="store_true", help=argparse.SUPPRESS)
+        if verb == "calibrate":
+            add("--trials", type=int, default=100, metavar="N", help="default: %(default)s")
         if verb != "check":
             add("--overwrite", action="store_true", help="replace the files of an earlier run")
         add("--quiet", action="store_true", help="print errors only")

@@ -1,48 +1,76 @@
 """What every inversion reports of itself: its figures, and a verdict in plain words."""
 
 import numpy as np
-from scipy.special import chdtrc
 
-from geobayes.app.charts import search_chart, steps_chart
-from geobayes.app.study import Estimate, Findings
+from geobayes.app.charts import search_chart, steps_chart, trace_chart
+from geobayes.app.study import Estimate, Findings, Level
+from geobayes.arrays import Indices
 from geobayes.filters.gmkf import Assimilation
-from geobayes.inference.approximation_error import ApproximationError
+from geobayes.inference import checks
+from geobayes.inference.checks import Check
+from geobayes.inference.error_covariance import ApproximationError
 from geobayes.inference.laplace import Laplace
+from geobayes.inference.mcmc import Chains
 
-# A correct model fits worse than this in one run of a thousand.
-UNLIKELY = 1e-3
+# Past this, chance correlations shaped the ensemble as much as the data did.
+MAX_INFLATION = 3.0
+
+_COMPLAINTS = {
+    "residual_size": (
+        "The fit is worse than the noise allows: residuals are {:.3g} times their sd. Check "
+        "sigma, or have it estimated; and state what is uncertain in the model under [model_error]."
+    ),
+    "residual_correlation": (
+        "Neighbouring residuals are alike (correlation {:.2g}), so the readings say less "
+        "than was assumed. Set correlation_length or correlation_time, or add to [model_error]."
+    ),
+    "prior_conflict": (
+        "The data pull the estimate farther from the prior than it allows ({:.2g} sds, RMS). Check "
+        "the prior's centre, sd and range, and the units. An error in the model has this effect "
+        "too."
+    ),
+    "collapse": (
+        "The ensemble is too small for these data: it needed an inflation of {:.2g}. Raise "
+        "inference.members, or shorten inference.localisation."
+    ),
+}
 
 
-def add_diagnostics(findings: Findings, estimate: Estimate) -> None:
-    posterior, result, count = estimate.posterior, estimate.result, len(estimate.posterior.data)
-    misfit = posterior.misfit(estimate.predicted)
-    cost = posterior.cost(estimate.law.mean, estimate.predicted)
-    findings.summary |= {
-        "converged": estimate.converged,
-        "cost": cost,
-        "rms_whitened_residual": float(np.sqrt(misfit / count)),
-        "model_error": None,
+def run_checks(estimate: Estimate, neighbours: Indices) -> dict[str, Check]:
+    posterior, result = estimate.posterior, estimate.result
+    fit = result if isinstance(result, Laplace) else None
+    slack = 1.0 if fit and not estimate.error else checks.SLACK
+    found = {
+        "residual_size": checks.residual_size(posterior, result.fitted, slack),
+        "residual_correlation": checks.residual_correlation(posterior, result.fitted, neighbours),
+        "prior_conflict": checks.prior_conflict(posterior, result.law, fit),
     }
-    findings.arrays |= {
-        "data/observed": posterior.data,
-        "data/predicted": estimate.predicted,
-        "data/sigma": estimate.measurement_noise.sd(),
-    }
+    if isinstance(result, Assimilation):
+        found["collapse"] = Check(result.needed_inflation, result.needed_inflation < MAX_INFLATION)
+    return found
+
+
+def add_diagnostics(findings: Findings, estimate: Estimate, neighbours: Indices) -> None:
+    posterior, result = estimate.posterior, estimate.result
     later, findings.verdict = findings.verdict, []
+    found = run_checks(estimate, neighbours)
+    for name, check in found.items():
+        if not check.passed:
+            findings.say("bad", _COMPLAINTS[name].format(check.value))
     if isinstance(result, Laplace):
-        _of_laplace(findings, result, count)
-        statistic = 2 * cost  # chi-squared, with a degree of freedom for each datum
+        found["nonlinearity"] = checks.nonlinearity(
+            posterior, result.law, estimate.groups, estimate.stream.child("bend")
+        )
+        _of_laplace(findings, result, found["nonlinearity"])
+    elif isinstance(result, Chains):
+        _of_chains(findings, result)
+        draws = {
+            name: a[..., 0] if a.shape[-1] == 1 else a
+            for name, a in estimate.whole(result.draws).items()
+        }
+        findings.chains = {"posterior": draws, "sample_stats": {"lp": -result.costs}}
     else:
         _of_ensemble(findings, result)
-        # An ensemble's mean is rough with sampling noise, so its prior norm says little.
-        statistic = posterior.likelihood_weight * misfit / 1.25
-    if chdtrc(count, statistic) < UNLIKELY:
-        findings.say(
-            "bad",
-            f"The fit is worse than noise and prior allow: the cost is {cost:.4g}, where about "
-            f"{count / 2:g} is expected. The intervals are too narrow. Check sigma and the prior, "
-            "and state what is uncertain under [model_error].",
-        )
     if estimate.error:
         _of_model_error(findings, estimate.error)
     else:
@@ -53,8 +81,38 @@ def add_diagnostics(findings: Findings, estimate: Estimate) -> None:
         )
     findings.verdict += later
 
+    failures = sum(level == "bad" for level, _ in findings.verdict)
+    opening: tuple[Level, str] = (
+        ("bad", f"Do not trust these intervals: {failures} check(s) failed.")
+        if failures
+        else ("good", "No check found fault with these intervals.")
+    )
+    findings.verdict.insert(0, opening)
+    findings.summary |= {
+        "converged": estimate.converged,
+        "cost": posterior.cost(result.law.mean, result.fitted),
+        "passed": not failures,
+        "checks": {name: vars(check) for name, check in found.items()},
+        "rms_whitened_residual": float(
+            np.sqrt(posterior.misfit(result.fitted) / len(posterior.data))
+        ),
+    }
+    findings.summary.setdefault("model_error", None)
+    findings.figures["Checks"] = [
+        ["Check", "Value", "Passed"],
+        *(
+            [name.replace("_", " "), f"{check.value:.3g}", "yes" if check.passed else "no"]
+            for name, check in found.items()
+        ),
+    ]
+    findings.arrays |= {
+        "data/observed": posterior.data,
+        "data/predicted": result.fitted,
+        "data/sigma": estimate.measurement_noise.sd(),
+    }
 
-def _of_laplace(findings: Findings, laplace: Laplace, count: int) -> None:
+
+def _of_laplace(findings: Findings, laplace: Laplace, bend: Check) -> None:
     findings.charts.append(search_chart(laplace))
     findings.summary |= {
         "solver": laplace.solver,
@@ -68,8 +126,9 @@ def _of_laplace(findings: Findings, laplace: Laplace, count: int) -> None:
     if laplace.converged:
         findings.say(
             "good",
-            f"Converged in {laplace.iterations} steps. The {count} readings determine about "
-            f"{laplace.resolved:.0f} independent features; the prior supplies the rest.",
+            f"Converged in {laplace.iterations} steps. The {len(laplace.predicted)} readings "
+            f"determine about {laplace.resolved:.0f} independent features; the prior supplies the "
+            "rest.",
         )
     else:
         findings.say(
@@ -77,6 +136,31 @@ def _of_laplace(findings: Findings, laplace: Laplace, count: int) -> None:
             f"Not converged after {laplace.iterations} steps: do not use these results. Check the "
             "units of the data and their sigma, or raise inference.max_iterations.",
         )
+    if not bend.passed:
+        findings.say(
+            "note",
+            f"The posterior is not Gaussian: within it the model bends by {bend.value:.2g} sds of "
+            "the noise, so draws fit the data poorly. The sds are a first estimate; the methods "
+            "mcmc and smoother check them.",
+        )
+
+
+def _of_chains(findings: Findings, chains: Chains) -> None:
+    findings.charts.append(trace_chart(chains))
+    findings.summary["mcmc"] = {
+        "acceptance": float(chains.acceptance.mean()),
+        "step_sizes": chains.step_sizes.tolist(),
+        "rhat": chains.rhat,
+        "effective_size": chains.effective_size,
+    }
+    figures = (
+        f"R-hat is at most {chains.rhat:.3g}, and they are worth {chains.effective_size:.0f} "
+        "independent draws"
+    )
+    if chains.converged:
+        findings.say("good", f"The chains agree: {figures}.")
+    else:
+        findings.say("bad", f"The chains disagree: {figures}. Raise inference.chain_length.")
 
 
 def _of_ensemble(findings: Findings, result: Assimilation) -> None:
@@ -86,18 +170,11 @@ def _of_ensemble(findings: Findings, result: Assimilation) -> None:
         "members": members,
         "failed_members": result.failed,
         "powers": result.steps,
-        "inflation": result.inflation,
     }
     findings.say(
         "good",
         f"{members} members took the data in {len(result.steps)} window(s) and {steps} steps.",
     )
-    if result.inflation > 2:
-        findings.say(
-            "note",
-            f"{members} members are few for these data: chance correlations called for an "
-            f"inflation of {result.inflation:.2g}. Raise inference.members for a closer estimate.",
-        )
     if result.failed:
         findings.say("note", f"Members {result.failed} had no solution, and were left out.")
 

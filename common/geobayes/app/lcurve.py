@@ -25,7 +25,10 @@ def sweep_findings(sweep: Sweep) -> Findings:
         "prior_norm": sweep.prior_norms,
         "curvature": sweep.curvature,
     }
-    caption = "The MAP for each weight alpha on the prior, or 1 / alpha on the likelihood. Labels give alpha."
+    caption = (
+        "The MAP for each weight alpha on the prior, or 1 / alpha on the likelihood. Labels give "
+        "alpha."
+    )
     findings = Findings({"lcurve.csv": table}, {}, [Chart("L-curve", caption, draw, 3.8)])
     failed = [
         alpha
@@ -40,7 +43,8 @@ def sweep_findings(sweep: Sweep) -> Findings:
     if failed:
         findings.say(
             "bad",
-            f"The MAP did not converge for alpha = {', '.join(f'{a:.3g}' for a in failed)}. Raise lcurve.smallest.",
+            f"The MAP did not converge for alpha = {', '.join(f'{a:.3g}' for a in failed)}. Raise "
+            "lcurve.smallest.",
         )
     for what, alpha in (
         ("The corner", sweep.corner),

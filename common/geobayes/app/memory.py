@@ -10,6 +10,7 @@ from mpi4py import MPI
 from geobayes.app.case import Inference
 from geobayes.errors import InputError
 from geobayes.inference.laplace import choose_solver
+from geobayes.inference.mcmc import MAX_KEPT
 from geobayes.parallel.groups import divisors
 
 # Python and the libraries, in each rank.
@@ -23,7 +24,9 @@ def per_rank(problem_bytes: float, ranks_per_solve: int) -> float:
 def of_method(keys: Inference, sizes: Mapping[str, int], state_size: int) -> float:
     """The bytes of a method's own arrays. An ensemble is counted as if one group held it."""
     data, parameters = sizes["readings"], sizes["parameters"]
-    if keys.method != "laplace":
+    if keys.method == "mcmc":
+        numbers = 3 * keys.chains * min(keys.chain_length, MAX_KEPT) * (parameters + data)
+    elif keys.method != "laplace":
         numbers = keys.members * (5 * (parameters + state_size) + 6 * data)
     elif (keys.solver or choose_solver(data, parameters)) == "data-space":
         numbers = 8 * data * (data + parameters)

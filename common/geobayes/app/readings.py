@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import spatial
 
+from geobayes.app.case import Observations, blaming
+from geobayes.app.study import Candidates
 from geobayes.app.tables import Table
 from geobayes.arrays import Array, Indices, Mask
+from geobayes.correlated import Correlated
 from geobayes.errors import InputError
 from geobayes.gaussian import Diagonal, Gaussian
+
+MAX_CANDIDATE_READINGS = 2000
 
 
 @dataclass(frozen=True)
@@ -24,32 +31,71 @@ class Readings:
     quantity: NDArray[np.str_]
     values: Array
     dropped: int
+    places: Array
+    times: Array
+    kinds: Indices  # readings of one quantity in one test share a number
 
     @classmethod
-    def of(cls, table: Table, quantities: Sequence[str], order_by: Sequence[NDArray]) -> Readings:
-        """Sorted by the arrays `order_by`, so that the order of the rows changes no result."""
+    def of(
+        cls, table: Table, quantities: Sequence[str], places: Array, times: Array, tests: NDArray
+    ) -> Readings:
+        """The arrays go by row. Readings are sorted, so the rows' order changes no result."""
         present = [name for name in quantities if name in table]
         cells = np.array([table.numbers(name) for name in present]).reshape(
             len(present), len(table)
         )
         which, rows = np.nonzero(~np.isnan(cells))
-        order = np.lexsort([cells[which, rows], which, *(key[rows] for key in order_by[::-1])])
+        order = np.lexsort(
+            [cells[which, rows], which, *places[rows].T[::-1], tests[rows], times[rows]]
+        )
         which, rows = which[order], rows[order]
+        kinds = _labels(which, np.unique(tests, return_inverse=True)[1][rows])
+        quantity, dropped = np.array(present, str)[which], cells.size - len(rows)
         return cls(
             table,
             quantities,
             rows,
-            np.array(present, str)[which],
+            quantity,
             cells[which, rows],
-            cells.size - len(rows),
+            dropped,
+            places[rows],
+            times[rows],
+            kinds,
         )
+
+    @property
+    def neighbours(self) -> Indices:
+        """Pairs that follow each other at one site; with no such series, those nearest in space."""
+        sites = _labels(self.kinds, *self.places.T)
+        order = np.argsort(sites, kind="stable")
+        pairs = np.column_stack([order[:-1], order[1:]])[np.diff(sites[order]) == 0]
+        if 2 * len(pairs) >= len(sites) or len(sites) < 2:
+            return pairs
+        apart = np.column_stack([self.places, 10 * (np.ptp(self.places) + 1) * self.kinds])
+        nearest = spatial.KDTree(apart).query(apart, k=2)[1]
+        return np.unique(np.sort(nearest[np.ptp(self.kinds[nearest], axis=1) == 0]), axis=0)
+
+    def noise(self, keys: Observations) -> Gaussian:
+        """As [observations] describes it. A sigma that is to be estimated starts from a guess."""
+        guess = 0.05 * (np.std(self.values) or 1.0) if len(self.values) else 1.0
+        white = self.white_noise(guess if keys.sigma == "estimate" else keys.sigma)
+        length, time = keys.correlation_length, getattr(keys, "correlation_time", None)
+        if not (length or time):
+            return white
+        series = _labels(
+            self.kinds, *([] if length else self.places.T), *([] if time else [self.times])
+        )
+        with blaming(self.table.path):
+            return Correlated(
+                white, self.places / (length or np.inf), self.times / (time or np.inf), series
+            )
 
     @property
     def has_reading(self) -> Mask:
         """By row."""
         return np.isin(np.arange(len(self.table)), self.rows)
 
-    def noise(self, sigma: float | None = None) -> Gaussian:
+    def white_noise(self, sigma: float | None = None) -> Diagonal:
         """Independent errors, with the sds in the table or with one `sigma` for all."""
         table = self.table
         if len(self.values) == 0:
@@ -73,7 +119,7 @@ class Readings:
             sds[chosen] = column[self.rows[chosen]]
         return Diagonal(0.0, sds)
 
-    def notes(self, sigma: float | None) -> list[str]:
+    def notes(self, sigma: float | str | None) -> list[str]:
         """What the user should know of how the table was taken."""
         table, notes = self.table, []
         if self.dropped and len(self.values):
@@ -86,3 +132,25 @@ class Readings:
 
     def sizes(self) -> dict[str, int]:
         return {"readings": len(self.values), "dropped_readings": self.dropped}
+
+
+def _labels(*columns: NDArray) -> Indices:
+    """A number from 0 for each distinct row."""
+    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1]
+
+
+def candidates_of(
+    table: Table,
+    sigma: float | None,
+    sensor: Indices,
+    labels: Mapping[str, Any],
+    rows: Indices | slice = slice(None),
+) -> Candidates:
+    """`sensor` numbers the sensor of each of the table's `rows`."""
+    if len(sensor) > MAX_CANDIDATE_READINGS:
+        raise InputError(f"{table.path}: has over {MAX_CANDIDATE_READINGS} rows. Thin it out.")
+    if sigma is None and "sigma" not in table:
+        raise InputError(f"{table.path}: has no sigma. Add the column, or set candidates.sigma.")
+    sds = np.full(len(table), sigma) if sigma else table.numbers("sigma")
+    table.require(sds > 0, "sigma", "is not an sd above zero. Give one")
+    return Candidates(labels, sensor, sds[rows])

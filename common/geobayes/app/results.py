@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,10 @@ FORMAT_VERSION = 1
 FILES = (
     "predicted.csv",
     "posterior.csv",
+    "candidates.csv",
+    "calibration.csv",
     "lcurve.csv",
+    "chains.nc",
     "result.h5",
     "result.xdmf",
     "report.html",
@@ -78,6 +82,21 @@ def write_fields(folder: Path, findings: Findings) -> None:
             file[path] = values
     ElementTree.indent(root)
     ElementTree.ElementTree(root).write(folder / "result.xdmf", "utf-8", xml_declaration=True)
+
+
+def write_chains(path: Path, groups: Mapping[str, Mapping[str, Array]]) -> None:
+    """NetCDF, as ArviZ reads it. Arrays go by chain and draw."""
+    import xarray
+
+    def dataset(arrays: Mapping[str, Array]) -> xarray.Dataset:
+        chains, draws = next(iter(arrays.values())).shape[:2]
+        variables = {
+            name: (("chain", "draw", f"{name}_entry")[: a.ndim], a) for name, a in arrays.items()
+        }
+        return xarray.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
+
+    tree = xarray.DataTree.from_dict({name: dataset(arrays) for name, arrays in groups.items()})
+    tree.to_netcdf(path, engine="h5netcdf")
 
 
 def _describe_mesh(grid: ElementTree.Element, name: str, mesh: MeshFields) -> dict[str, Array]:

@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from geobayes.app.case import Case, ModelErrorKeys
+from geobayes.app.case import Case
 from geobayes.arrays import Array, Indices
 from geobayes.exhibits import Exhibit
 from geobayes.filters.ensemble import Ensemble
 from geobayes.filters.gmkf import Assimilation, FilterSettings
 from geobayes.gaussian import Gaussian
-from geobayes.inference.approximation_error import ApproximationError
+from geobayes.inference.approximation_error import ModelPair
+from geobayes.inference.error_covariance import ApproximationError
 from geobayes.inference.laplace import Laplace
-from geobayes.model import Model
+from geobayes.inference.mcmc import Chains
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 type Purpose = Literal["check", "forward", "invert"]
+type Result = Laplace | Assimilation | Chains
 type Level = Literal["good", "note", "bad"]
 type Columns = Mapping[str, Array | Sequence[str]]
 
@@ -61,6 +63,8 @@ class Findings:
     verdict: list[tuple[Level, str]] = field(default_factory=list)
     figures: dict[str, list[Sequence[str]]] = field(default_factory=dict)  # the report's tables
 
+    chains: dict[str, dict[str, Array]] = field(default_factory=dict)  # by ArviZ's groups
+
     def say(self, level: Level, sentence: str) -> None:
         self.verdict.append((level, sentence))
 
@@ -73,12 +77,20 @@ def single_value(mean: float, sd: float, *, logarithmic: bool) -> dict[str, Any]
 
 
 @dataclass(frozen=True)
-class ErrorSource:
-    """A model that also takes the parameters left to approximation error, and the prior of all."""
+class Candidates:
+    """Sensors that could be added. Each has one reading or more."""
 
-    keys: ModelErrorKeys
-    accurate: Model
-    joint_prior: Gaussian
+    labels: Mapping[str, Any]  # columns with an entry for each sensor
+    sensor: Indices  # of each reading
+    sigma: Array
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The models' outputs after the data: each prediction, then the candidates' readings."""
+
+    units: dict[str, str]  # by the prediction's name
+    candidates: Candidates | None
 
 
 @dataclass(frozen=True)
@@ -86,29 +98,25 @@ class Estimate:
     posterior: Posterior  # with the model error in its noise
     measurement_noise: Gaussian
     error: ApproximationError | None
-    result: Laplace | Assimilation
+    result: Result
     groups: Groups
     stream: Stream
 
     @property
     def law(self) -> Gaussian | Ensemble:
-        return self.result.gaussian if isinstance(self.result, Laplace) else self.result.parameters
-
-    @property
-    def predicted(self) -> Array:
-        """At the MAP, or the members' mean."""
-        predicted = self.result.predicted
-        return predicted if isinstance(self.result, Laplace) else predicted.mean(axis=0)
+        return self.result.law
 
     @property
     def converged(self) -> bool:
-        return self.result.converged if isinstance(self.result, Laplace) else True
+        return self.result.converged
 
     def draws(self, count: int) -> dict[str, Array]:
-        """Of each part. An ensemble gives its first members."""
-        if isinstance(self.result, Assimilation):
-            count = min(count, len(self.result.predicted))
-        return self.whole(self.law.draw(self.stream.child("posterior"), range(count)))
+        """Of each part. An ensemble or a chain gives members from all along it."""
+        members = list(range(count))
+        if isinstance(self.law, Ensemble):
+            size = int(self.law.alive.sum())
+            members = np.linspace(0, size - 1, min(count, size)).astype(int).tolist()
+        return self.whole(self.law.draw(self.stream.child("posterior"), members))
 
     def whole(self, values: Array) -> dict[str, Array]:
         """Each part of a parameter vector or block, gathered."""
@@ -122,7 +130,9 @@ class Estimate:
 @dataclass(frozen=True)
 class Inversion:
     posterior: Posterior
-    error_source: ErrorSource | None
+    models: ModelPair  # with no model error, one and the same model
+    targets: Targets
+    neighbours: Indices  # pairs of data that follow each other in time, or else in space
     describe: Callable[[Estimate], Findings]
     filter_settings: FilterSettings  # the defaults that suit this problem
 
@@ -156,6 +166,5 @@ class Application:
     study: Callable[[Path, Sequence[str], Purpose], Study]  # from a case file and its overrides
     examples: Mapping[str, Callable[[Path], None]]  # each fills a folder; the first is the default
     figure_names: Sequence[str]
-    figures: Callable[
-        [Groups, int, int], Mapping[str, Callable[[], Exhibit]]
-    ]  # for a seed and draws
+    # From the groups, a seed and a number of draws.
+    figures: Callable[[Groups, int, int], Mapping[str, Callable[[], Exhibit]]]

@@ -14,15 +14,17 @@ from pathlib import Path
 from mpi4py import MPI
 
 from geobayes.app import memory, reproduce, results
-from geobayes.app.case import blaming, validate
+from geobayes.app.calibration import calibration_findings
+from geobayes.app.case import MAX_SAMPLES, blaming, validate
 from geobayes.app.diagnostics import add_diagnostics
 from geobayes.app.folder import OutputFolder
 from geobayes.app.lcurve import sweep_findings
-from geobayes.app.methods import infer, sweep
+from geobayes.app.methods import Method
 from geobayes.app.report import write_report
-from geobayes.app.study import Application, Findings, Purpose, Study
+from geobayes.app.study import Application, Findings, Inversion, Purpose, Study
+from geobayes.app.targets import add_predictions
 from geobayes.app.text import find_name
-from geobayes.errors import SolveError
+from geobayes.errors import InputError, SolveError
 from geobayes.parallel.failure import on_root
 from geobayes.parallel.groups import Groups
 
@@ -75,25 +77,45 @@ class Job:
         self._finish(f"Forward run of {case}", study, folder, groups, findings)
 
     def invert(self, case: Path, output: Path) -> None:
-        with self._timed("setup"):
-            study, folder, groups = self._begin(case, output, "invert")
-            inversion = study.inversion(groups)
+        study, folder, groups, inversion = self._pose(case, output)
         with self._timed("inference"):
-            estimate = infer(study.case, inversion, groups, self._timed)
+            method = Method(study.case, inversion, groups)
+            estimate = method.estimate()
         with self._timed("derived_fields"):
             findings = groups.attempt(lambda: inversion.describe(estimate))
-        add_diagnostics(findings, estimate)
+            if forecast := method.forecast(estimate):
+                add_predictions(findings, inversion.targets, forecast)
+            add_diagnostics(findings, estimate, inversion.neighbours)
+        if study.case.observations and study.case.observations.sigma == "estimate":
+            findings.summary["sigma"] = sigma = float(estimate.measurement_noise.sd()[0])
+            findings.say("note", f"The data give sigma as {sigma:.3g}.")
         findings.summary["method"] = study.case.inference.method
         study.notes += study.case.inference.idle_keys()
         self._finish(f"Inversion of {case}", study, folder, groups, findings)
 
     def lcurve(self, case: Path, output: Path) -> None:
-        with self._timed("setup"):
-            study, folder, groups = self._begin(case, output, "invert")
-            inversion = study.inversion(groups)
+        study, folder, groups, inversion = self._pose(case, output)
         with self._timed("inference"):
-            findings = sweep_findings(sweep(study.case, inversion, groups, self._timed))
+            findings = sweep_findings(Method(study.case, inversion, groups).sweep())
         self._finish(f"L-curve of {case}", study, folder, groups, findings)
+
+    def calibrate(self, case: Path, output: Path, trials: int) -> None:
+        if not 1 <= trials <= MAX_SAMPLES:
+            raise InputError(f"--trials {trials}: give a number from 1 to {MAX_SAMPLES}.")
+        study, folder, groups, inversion = self._pose(case, output)
+        with self._timed("inference"):
+            result = Method(study.case, inversion, groups).calibration(trials)
+        parts, predictions = (
+            list(inversion.posterior.prior.layout.columns),
+            list(inversion.targets.units),
+        )
+        self._finish(
+            f"Calibration of {case}",
+            study,
+            folder,
+            groups,
+            calibration_findings(result, parts, predictions),
+        )
 
     def reproduce(self, figures: Sequence[str], output: Path) -> None:
         known = self.application.figure_names
@@ -142,6 +164,11 @@ class Job:
         )
         return study, folder, self._groups(case, study)
 
+    def _pose(self, case: Path, output: Path) -> tuple[Study, OutputFolder, Groups, Inversion]:
+        with self._timed("setup"):
+            study, folder, groups = self._begin(case, output, "invert")
+            return study, folder, groups, study.inversion(groups)
+
     def _finish(
         self, title: str, study: Study, folder: OutputFolder, groups: Groups, findings: Findings
     ) -> None:
@@ -168,6 +195,8 @@ class Job:
                         results.write_table(scratch / name, columns)
                     if findings.meshes:
                         results.write_fields(scratch, findings)
+                    if findings.chains:
+                        results.write_chains(scratch / "chains.nc", findings.chains)
                     write_report(scratch / "report.html", title, findings)
                 results.write_json(scratch / "summary.json", findings.summary)
 

@@ -53,6 +53,11 @@ class CondensedModel(Model):
         self._read = np.unique(full.observation.indices)
         self._sensors = full.observation[:, self._read]
 
+    def move_reference(self, reference: Array) -> None:
+        """Condenses anew. Parameters that act outside `term` are then held at these values."""
+        self._reference = reference
+        vars(self).pop("_condensation", None)
+
     def predict(self, parameters: Array) -> Array:
         return self._condensation.data_at_rest + self._observe(self._solve(parameters)[1])
 

@@ -36,7 +36,10 @@ class Chaos:
         """Independent Gaussian components, each on its own germ."""
         means = np.atleast_1d(np.asarray(mean, float))
         coefficients = np.zeros((len(multi_indices(len(means), order)), len(means)))
-        coefficients[0], coefficients[1 : len(means) + 1] = means, sd * np.eye(len(means))
+        coefficients[0], coefficients[1 : len(means) + 1] = (
+            means,
+            np.asarray(sd) * np.eye(len(means)),
+        )
         return cls(coefficients, len(means), order)
 
     @classmethod
@@ -46,7 +49,7 @@ class Chaos:
             np.diff(np.sort(values)),
             special.ndtri(np.arange(1, len(values)) / len(values)),
         )
-        # The integral of H_n times the normal density, from c upward, is H_(n-1)(c) density(c) / sqrt(n).
+        # From c upward, H_n times the density integrates to H_(n-1)(c) density(c) / sqrt(n).
         density = np.exp(-(cuts**2) / 2) / np.sqrt(2 * np.pi)
         higher = (
             (jumps * density) @ _basis(cuts[:, None], order - 1) / np.sqrt(np.arange(1, order + 1))
@@ -80,7 +83,7 @@ class Chaos:
         return _project(function(self.at(nodes)), nodes, weights, self.order)
 
     def update(self, predicted: Chaos, noise: Gaussian, data: Array) -> Chaos:
-        """The linear update, in its symmetric square-root form: no new germs, and the skew stays."""
+        """The linear update, by a symmetric square root: no new germs, and the skew stays."""
         # These members have the expansions' own means and covariances.
         terms, scale = len(self.coefficients) - 1, np.sqrt(len(self.coefficients) - 1.5)
 
@@ -93,7 +96,7 @@ class Chaos:
         return Chaos(np.vstack([mean, (updated[:terms] - mean) / scale]), self.germs, self.order)
 
     def update_by_law(self, observed: Chaos, noise: Gaussian) -> Chaos:
-        """x_a = x_f + K (z - x_f), where the reading z of x is a random variable on the same germs."""
+        """x_a = x_f + K (z - x_f), where the reading z is a random variable on the same germs."""
         spread = self.covariance + noise.covariance(np.eye(len(self.mean)))
         gain = np.linalg.solve(spread, self.covariance)
         innovation = observed.coefficients - self.coefficients
@@ -103,7 +106,7 @@ class Chaos:
     def polynomial_update(
         self, predicted: Chaos, noise: Gaussian, data: Array, degree: int
     ) -> Chaos:
-        """x_a = x_f + phi(y_obs) - phi(y_f), for phi of this degree. The noise adds a germ a datum."""
+        """x_a = x_f + phi(y_obs) - phi(y_f), with phi of this degree. Each datum adds a germ."""
         nodes, weights = _quadrature(self.germs + len(data), self.order * degree + 1)
         x, own = self.at(nodes[:, : self.germs]), predicted.at(nodes[:, : self.germs])
         y = noise.whiten(own + noise.mean - data) + nodes[:, self.germs :]  # so y_obs is 0
@@ -123,7 +126,8 @@ def _basis(germs: Array, order: int) -> Array:
 def _quadrature(germs: int, points: int) -> tuple[Array, Array]:
     if points**germs > 1e6:
         raise InputError(
-            f"{germs} germs need {points**germs:.2g} quadrature points. Lower the order, or use an ensemble."
+            f"{germs} germs need {points**germs:.2g} quadrature points. Lower the order, or use "
+            "an ensemble."
         )
     nodes, weights = hermite_e.hermegauss(points)
     grid = np.array(list(itertools.product(range(points), repeat=germs)))

@@ -59,7 +59,16 @@ class Assimilation:
     failed: list[int]  # the numbers of the others
     steps: list[list[float]]  # the powers of the likelihood, in each window
     misfits: list[float]  # the mean squared whitened residual that each step met
-    inflation: float  # the product of all steps' factors, among the sensors
+    needed_inflation: float  # what chance correlations called for among the sensors, in all
+    converged = True  # the likelihood's powers always reach 1
+
+    @property
+    def law(self) -> Ensemble:
+        return self.parameters
+
+    @property
+    def fitted(self) -> Array:
+        return self.predicted.mean(axis=0)
 
 
 def gmkf(
@@ -298,7 +307,7 @@ class _Run:
                 self.groups, block, len(alive), lambda part, own: change(part, where[own])
             )
 
-        self.inflation *= stated or honest_inflation(moved)
+        self.inflation *= honest_inflation(moved)
         self.bystanders[alive] = inflate(moved, 1 + excess * update.exposure(among_sensors))
         self.parameters = spread_change(self.parameters, self.posterior.prior.layout)
         if self.settings.form in ("ce", "cev"):
@@ -338,6 +347,8 @@ class _Run:
 
 def _windows(times: Array, most: int | None) -> list[slice]:
     """Runs of about equally many data. Data that share a time stay together."""
+    if (np.diff(times) < 0).any():
+        raise InputError("A filter needs its data in order of time. Sort the sensors.")
     ends = np.append(np.flatnonzero(np.diff(times)) + 1, len(times))
     if most is not None and len(ends) > most:
         ends = np.unique(ends[np.searchsorted(ends, np.arange(1, most + 1) * len(times) / most)])

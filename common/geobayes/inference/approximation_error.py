@@ -1,36 +1,73 @@
-"""Bayesian approximation error (BAE): what a simpler model leaves out joins the noise."""
+"""Bayesian approximation error (BAE): what a simpler model leaves out joins the noise.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+The error is e = accurate(m, a) - simple(m), where a is uncertain but not inferred. The paper
+draws m from its prior. But the error's size depends on m, of which the data soon say much, so by
+default later samples draw m from the posterior so far.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from scipy import linalg
 
 from geobayes.arrays import Array
 from geobayes.errors import InputError, SolveError
-from geobayes.gaussian import Gaussian, LowRankUpdate
+from geobayes.gaussian import Gaussian
+from geobayes.inference.error_covariance import ApproximationError, add_errors
+from geobayes.inference.laplace import Laplace, laplace
+from geobayes.inference.noise_size import estimate_noise
 from geobayes.model import Model
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
 
+type Method = Literal["posterior", "prior"]
+
 # Failures fall on extreme draws, so leaving out many of them would understate the error.
 MAX_FAILED_SHARE = 0.02
+# The shares of the samples that only serve to find the posterior, round by round.
+SCOUTING = (0.15, 0.15)
+MIN_SCOUTS = 10
 
 
 @dataclass(frozen=True)
-class ApproximationError:
-    noise: Gaussian  # measurement noise and model error together: invert with this
-    errors: Array  # a row for each sample that was solved
-    failed: list[int]  # the numbers of the others
-    ratio: float  # |mean error|^2 + trace of its covariance, over the trace of the noise's
-    inflation: float  # the factor on the samples' covariance that allows for their number
-    noise_inflation: float  # the factor on the noise's; above 1 if the samples are too few
+class ModelPair:
+    """Both give the data first. Any further outputs, such as predictions, get their errors too."""
 
-    @property
-    def dominates(self) -> bool:
-        """Whether model error outweighs the noise."""
-        return self.ratio > 1
+    simple: Model
+    accurate: Model  # takes the simple model's parameters, and further ones
+    joint_prior: Gaussian
+
+    def __post_init__(self) -> None:
+        layout = self.joint_prior.layout
+        if not (
+            self.accurate.layout.matches(layout)
+            and set(self.simple.layout.parts) <= set(layout.parts)
+        ):
+            raise InputError(
+                f"The accurate model takes {self.accurate.layout}, and the joint prior is on "
+                f"{layout}. They must match, and include the inferred {self.simple.layout}."
+            )
+
+    def inferred(self, joint: Array) -> Array:
+        return self.simple.layout.join(self.joint_prior.layout.split(joint))
+
+    def with_inferred(self, joint: Array, inferred: Array) -> Array:
+        layout = self.joint_prior.layout
+        return layout.join(layout.split(joint) | self.simple.layout.split(inferred))
+
+    def errors(self, joint: Array) -> Array:
+        """For each row; NaN where a model has no solution."""
+        try:
+            return self.accurate(joint) - self.simple(self.inferred(joint))
+        except SolveError:
+            failed = np.full((1, self.simple.data_size), np.nan)
+            return (
+                failed if len(joint) == 1 else np.vstack([self.errors(row[None]) for row in joint])
+            )
 
 
 def approximation_error(
@@ -41,91 +78,152 @@ def approximation_error(
     *,
     samples: int,
     stream: Stream,
+    method: Method = "posterior",
 ) -> ApproximationError:
-    """Samples e = accurate(m, a) - posterior.model(m), with m and a drawn from `joint_prior`.
-
-    The accurate model takes the posterior's parameters m, and further ones, a, that are uncertain
-    but not inferred.
-    """
-    model, layout = posterior.model, joint_prior.layout
-    if not (accurate.layout.matches(layout) and set(model.layout.parts) <= set(layout.parts)):
-        raise InputError(
-            f"The accurate model takes {accurate.layout}, and the joint prior is on {layout}. "
-            f"They must match, and include the inferred {model.layout}."
-        )
-    if samples < 2:
-        raise InputError("A covariance needs at least 2 samples.")
-    groups = groups or Groups.single(layout.comm)
-
-    def error_of(draw: Array) -> Array:
-        try:
-            return accurate.predict(draw) - model.predict(model.layout.join(layout.split(draw)))
-        except SolveError:
-            return np.full(model.data_size, np.nan)
-
-    def sample(members: range) -> Array:
-        draws = joint_prior.draw(stream.child("approximation error"), members)
-        return np.array([error_of(draw) for draw in draws])
-
-    errors = groups.deal(samples, sample, batch=4, title="Model error")
-    solved = np.isfinite(errors).all(axis=1)
-    failed = np.flatnonzero(~solved).tolist()
-    if len(failed) > MAX_FAILED_SHARE * samples:
-        raise SolveError(
-            f"The model has no solution for {len(failed)} of {samples} error samples (the first "
-            f"is number {failed[0]}). Narrow the priors to values that are physically possible."
-        )
-    return add_errors(posterior.noise, errors[solved], failed)
-
-
-def add_errors(noise: Gaussian, errors: Array, failed: Sequence[int] = ()) -> ApproximationError:
-    """The noise, widened and shifted by a sample of model errors: one to a row."""
-    mean = errors.mean(axis=0)
-    anomalies = (errors - mean) / np.sqrt(len(errors) - 1)
-    ratio = float((mean @ mean + (anomalies**2).sum()) / noise.variance().sum())
-
-    # The principal directions of the errors, with their variances in units of the noise's.
-    if len(errors) > len(mean):
-        anomalies = np.linalg.qr(anomalies, mode="r")  # the same covariance, from fewer rows
-    weighted = noise.precision(anomalies)
-    variances, vectors = linalg.eigh(anomalies @ weighted.T)
-    kept = variances > 1e-14 * max(variances[-1], 1.0)
-    variances = variances[kept]
-    weights = (vectors[:, kept] / np.sqrt(variances)).T
-
-    inflation, noise_inflation = _allow_for_sample_size(variances, len(errors))
-    scale = np.sqrt(noise_inflation)
-    total = LowRankUpdate(
-        noise.scaled(noise_inflation),
-        noise.mean + mean,
-        directions=weights @ anomalies * scale,
-        duals=weights @ weighted / scale,
-        ratios=1 + inflation * variances / noise_inflation,
+    """Invert with the result's `noise`. `samples` counts all solves of the accurate model."""
+    groups = groups or Groups.single(joint_prior.layout.comm)
+    sampler = ErrorSampler(
+        ModelPair(posterior.model, accurate, joint_prior), groups, samples, stream, method
     )
-    return ApproximationError(total, errors, list(failed), ratio, inflation, noise_inflation)
+    return next(sampler.errors_for([posterior], groups))
 
 
-def _allow_for_sample_size(variances: Array, samples: int) -> tuple[float, float]:
-    """Factors f and t that make f S + t N an honest covariance; S is the samples', N the noise's.
+class ErrorSampler:
+    """Draws the first round, from the prior, when it is made. Many data sets can share it."""
 
-    An inversion leans on the directions in which the samples happen to show little error. If S
-    spends a share u of its degrees of freedom on variances above t / f, the posterior variance is
-    too small by about (1 - u)^2, and f restores that. Where u would pass 1/2, t rises instead, to
-    cover the directions that the samples have not seen. Both tend to 1 as samples grow.
+    def __init__(
+        self, pair: ModelPair, groups: Groups, samples: int, stream: Stream, method: Method
+    ) -> None:
+        if samples < 2:
+            raise InputError("A covariance needs at least 2 samples.")
+        self.pair, self._stream = pair, stream.child("approximation error")
+        scouts = [round(share * samples) for share in SCOUTING]
+        if method == "prior" or min(scouts) < MIN_SCOUTS:
+            scouts = []
+        cuts = np.cumsum([0, *scouts, samples - sum(scouts)]).tolist()
+        self._rounds = [range(first, stop) for first, stop in itertools.pairwise(cuts)]
+        (self._first,) = self._sample(groups, self._rounds[0], [None], [None])
+
+    def errors_for(
+        self, posteriors: Sequence[Posterior], groups: Groups, *, unknown_noise: bool = False
+    ) -> Iterator[ApproximationError]:
+        """With `unknown_noise`, the size of each posterior's noise is estimated along the way."""
+        tables, posteriors = [self._first] * len(posteriors), list(posteriors)
+        starts: list[Array | None] = [None] * len(posteriors)
+
+        def widen(number: int) -> ApproximationError:
+            rows, failed = tables[number]
+            if unknown_noise:
+                noise = estimate_noise(
+                    posteriors[number], groups, self._stream, errors=rows, start=starts[number]
+                )
+                posteriors[number] = replace(posteriors[number], noise=noise)
+            return add_errors(posteriors[number].noise, rows, failed)
+
+        for members in self._rounds[1:]:
+            laws, controls = [], []
+            for number in range(len(posteriors)):
+                error = widen(number)
+                fit = laplace(
+                    replace(posteriors[number], noise=error.noise),
+                    groups,
+                    start=starts[number],
+                    tolerance=1e-2,
+                )
+                starts[number] = fit.gaussian.mean
+                laws.append(fit.gaussian)
+                controls.append(
+                    self._controls(groups, fit, error, len(members))
+                    if members is self._rounds[-1]
+                    else None
+                )
+            drawn = self._sample(groups, members, laws, controls)
+            tables = [
+                (rows, [*before, *failed])
+                for (rows, failed), (_, before) in zip(drawn, tables, strict=True)
+            ]
+        return map(widen, range(len(posteriors)))
+
+    def _controls(
+        self, groups: Groups, fit: Laplace, error: ApproximationError, samples: int
+    ) -> Array | None:
+        if not self.pair.accurate.has_adjoint:
+            return None
+        leading = error.patterns[: min(samples // 8, 100)]
+        return groups.agree(
+            groups.attempt(lambda: linear_controls(self.pair, fit.gaussian.mean, leading))
+        )
+
+    def _sample(
+        self,
+        groups: Groups,
+        members: range,
+        laws: Sequence[Gaussian | None],
+        controls: Sequence[Array | None],
+    ) -> list[tuple[Array, list[int]]]:
+        """For each law of m: the errors of the samples that were solved, and the others' numbers.
+
+        The laws share each draw of a, which lets a model solve for all of them at once.
+        """
+        pair, layout, width = self.pair, self.pair.joint_prior.layout, self.pair.simple.data_size
+
+        def work(tasks: range) -> Array:
+            numbers = members[tasks.start : tasks.stop]
+            joint = pair.joint_prior.draw(self._stream, numbers)
+            blocks = [
+                joint
+                if law is None
+                else pair.with_inferred(joint, law.draw(self._stream.child("m"), numbers))
+                for law in laws
+            ]
+            errors = np.array([pair.errors(block) for block in np.stack(blocks, axis=1)])
+            scores = [
+                layout.inner(joint - pair.joint_prior.mean, rows)
+                for rows in controls
+                if rows is not None
+            ]
+            return np.hstack([errors.reshape(len(numbers), -1), *scores])
+
+        batch = 4 if len(laws) == 1 else 32
+        table = groups.deal(len(members), work, batch=batch, title="Model error")
+        widths = [width] * len(laws) + [0 if rows is None else len(rows) for rows in controls]
+        pieces, found = np.split(table, np.cumsum(widths)[:-1], axis=1), []
+        for errors, scores in zip(pieces[: len(laws)], pieces[len(laws) :], strict=True):
+            solved = np.isfinite(errors).all(axis=1)
+            failed = np.array(members)[~solved].tolist()
+            if len(failed) > max(MAX_FAILED_SHARE * len(members), len(self._rounds) > 1):
+                raise SolveError(
+                    f"The model has no solution for {len(failed)} of {len(members)} error samples "
+                    f"(the first is number {failed[0]}). Narrow the priors to values that are "
+                    "physically possible."
+                )
+            found.append((match_moments(errors[solved], scores[solved]), failed))
+        return found
+
+
+def linear_controls(pair: ModelPair, centre: Array, weights: Array) -> Array:
+    """Rows g such that the scores g . (a - its mean) are independent and standard normal.
+
+    They span the error's linearisation in a at m = `centre`, as the rows `weights` read it.
     """
+    prior = pair.joint_prior
+    linearization = pair.accurate.linearize(pair.with_inferred(prior.mean, centre))
+    rows = linearization.vjp(
+        np.pad(weights, [(0, 0), (0, pair.accurate.data_size - weights.shape[1])])
+    )
+    rows = pair.with_inferred(rows, np.zeros((len(rows), len(centre))))
+    if len(rows) == 0:
+        return rows
+    variances, axes = linalg.eigh(prior.layout.inner(rows, prior.covariance(rows)))
+    kept = variances > 1e-8 * max(variances[-1], 1e-300)
+    return (axes[:, kept] / np.sqrt(variances[kept])).T @ rows
 
-    def share(threshold: float) -> float:
-        return float((variances / (variances + threshold)).sum() / (samples - 1))
 
-    def inflation(threshold: float) -> float:
-        return (1 + 1 / samples) / (1 - share(threshold)) ** 2
-
-    # The lowest threshold that keeps u under 1/2 and t at 1 or more.
-    low, high = 0.1, max(1.0, 2 * variances.max(initial=0.0))
-    while high > low * (1 + 1e-13):
-        middle = np.sqrt(low * high)
-        if share(middle) <= 0.5 and middle * inflation(middle) >= 1:
-            high = middle
-        else:
-            low = middle
-    return inflation(high), round(float(high * inflation(high)), 10)
+def match_moments(errors: Array, scores: Array) -> Array:
+    """A control variate: the errors as they would be if the scores had their exact moments."""
+    if scores.shape[1] == 0:
+        return errors
+    centred = scores - scores.mean(axis=0)
+    left, singular, right = linalg.svd(centred, full_matrices=False)
+    slopes = right.T @ (left.T @ errors / singular[:, None])
+    return errors + (np.sqrt(len(scores) - 1) * left @ right - scores) @ slopes

@@ -32,6 +32,14 @@ class Laplace:
     solver: Solver
 
     @property
+    def law(self) -> Gaussian:
+        return self.gaussian
+
+    @property
+    def fitted(self) -> Array:
+        return self.predicted
+
+    @property
     def cost(self) -> float:
         return self.costs[-1]
 
@@ -77,7 +85,7 @@ def laplace(
         _HESSIANS[solver],
         groups,
         start=prior.mean if start is None else start,
-        tolerance=tolerance,
+        tolerance=tolerance * min(posterior.likelihood_weight**0.5, 1.0),  # suits either tempering
         max_iterations=max_iterations,
     )
     spectrum = estimate.hessian.spectrum((stream or Stream(0)).child("hessian probes"))

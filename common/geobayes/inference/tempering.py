@@ -53,7 +53,7 @@ class Sweep:
 
     @property
     def discrepancy(self) -> float | None:
-        """The alpha at which the misfit is what noise alone would give (Morozov), if in the sweep."""
+        """The alpha at which the misfit is that of noise alone (Morozov), if in the sweep."""
         target = np.sqrt(self.data_size)
         if not self.misfits[0] <= target <= self.misfits[-1]:
             return None

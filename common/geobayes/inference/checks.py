@@ -1,0 +1,81 @@
+"""Checks of a posterior that need no truth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from geobayes.arrays import Array, Indices
+from geobayes.errors import SolveError
+from geobayes.filters.ensemble import Ensemble
+from geobayes.gaussian import Gaussian
+from geobayes.inference.laplace import Laplace
+from geobayes.parallel.groups import Groups
+from geobayes.parallel.streams import Stream
+from geobayes.posterior import Posterior
+
+# A correct model fails each check in about this share of runs, or fewer.
+UNLIKELY = 1e-3
+# On the misfit: an ensemble fits less closely than the MAP, and model errors have heavy tails.
+SLACK = 1.25
+
+
+@dataclass(frozen=True)
+class Check:
+    value: float
+    passed: bool
+
+
+def residual_size(posterior: Posterior, predicted: Array, slack: float = 1.0) -> Check:
+    """The RMS of the whitened residual. Noise alone gives 1, or a little less after a fit."""
+    squares, count = posterior.likelihood_weight * posterior.misfit(predicted), len(predicted)
+    return Check(
+        float(np.sqrt(squares / count)), bool(special.chdtrc(count, squares / slack) > UNLIKELY)
+    )
+
+
+def residual_correlation(posterior: Posterior, predicted: Array, neighbours: Indices) -> Check:
+    """Between these pairs of data. It passes if weak, or if residuals are far within the noise."""
+    white = posterior.tempered_noise.whiten(posterior.residual(predicted)[None])[0]
+    if len(neighbours) == 0 or not white.any():
+        return Check(0.0, True)
+    product = float(np.mean(white[neighbours].prod(axis=1)))
+    limit = max(-special.ndtri(UNLIKELY) / np.sqrt(len(neighbours)), 0.25)
+    square = float(np.mean(white**2))
+    return Check(product / square, bool(product < limit * max(square, 1.0)))
+
+
+def prior_conflict(
+    posterior: Posterior, law: Gaussian | Ensemble, fit: Laplace | None = None
+) -> Check:
+    """The RMS distance of the estimate from the prior's mean, in prior sds, for the worst part."""
+    prior, layout = posterior.tempered_prior, law.layout
+    departures = layout.split((law.mean - prior.mean) / prior.sd())
+    worst = max(
+        np.sqrt(layout.dot(departures[p.name], departures[p.name]) / p.size) for p in layout.parts
+    )
+    passed = worst < -special.ndtri(UNLIKELY / 2)
+    if fit is not None and len(fit.eigenvalues):
+        # The MAP's squared prior norm is a weighted sum of chi-squares (Laurent and Massart).
+        shares, level = fit.eigenvalues / (1 + fit.eigenvalues), -np.log(UNLIKELY)
+        limit = shares.sum() + 2 * np.sqrt(level * shares @ shares) + 2 * level * shares.max()
+        passed &= posterior.prior_weight * posterior.prior_distance(law.mean) < limit
+    return Check(float(worst), bool(passed))
+
+
+def nonlinearity(posterior: Posterior, law: Gaussian, groups: Groups, stream: Stream) -> Check:
+    """How far the model bends within the Laplace approximation: RMS over data, in noise sds."""
+    linearization = groups.attempt(lambda: posterior.model.linearize(law.mean))
+
+    def bend(members: range) -> Array:
+        change = law.deviations(stream, members)
+        try:
+            gap = (
+                posterior.model(law.mean + change) - linearization.value - linearization.jvp(change)
+            )
+        except SolveError:
+            return np.full(len(members), 1e9)
+        return np.sqrt(np.mean(gap * posterior.tempered_noise.precision(gap), axis=1))
+
+    value = float(np.median(groups.deal(4, bend, batch=1)))
+    return Check(value, value < 1)
