@@ -38,7 +38,8 @@ class Map:
 
     def parameter(self, name: str, mean: Array, sd: Array) -> Chart:
         quantity = quantity_of(name)
-        label, scale = "K" if quantity == "conductivity" else quantity.replace("_", " "), 1.0
+        label = "K" if quantity == "conductivity" else quantity.replace("_", " ")
+        scale = 1.0
         if name.startswith("log_"):
             label, scale = f"log10 {label}", 1 / np.log(10)
         unit = _UNITS.get(quantity, "m")
@@ -109,10 +110,8 @@ class Map:
         points = self.site.elements.mesh.points
         if self.unbounded:
             points = np.vstack([self.sensors, *([[well.x, well.y]] for well in self.site.wells)])
-            middle, half = (
-                (points.min(axis=0) + points.max(axis=0)) / 2,
-                max(np.ptp(points, axis=0).max(), 2.0),
-            )
+            middle = (points.min(axis=0) + points.max(axis=0)) / 2
+            half = max(np.ptp(points, axis=0).max(), 2.0)
             return middle - half, middle + half
         margin = 0.01 * np.ptp(points, axis=0).max()
         return points.min(axis=0) - margin, points.max(axis=0) + margin
@@ -162,7 +161,8 @@ def hydrographs(survey: Survey, table: Mapping[str, Any]) -> Chart:
 
     def draw(figure: Figure) -> None:
         for place, (number, name) in enumerate(chosen, 1):
-            axes, (test, label, x, y) = figure.add_subplot(lines, columns, place), distinct[number]
+            axes = figure.add_subplot(lines, columns, place)
+            (test, label, x, y) = distinct[number]
             time = rows.time[which == number]
             _curve(axes, time, survey.placed[which == number], name, table, observed)
             title = shorten(label or f"({x:.8g}, {y:.8g})", 24) + (
@@ -188,10 +188,8 @@ def hydrographs(survey: Survey, table: Mapping[str, Any]) -> Chart:
 def _by_sensor(table: Mapping[str, Any], observed: Mapping[str, Array], shown: list[str]) -> Chart:
     def draw(figure: Figure) -> None:
         for place, name in enumerate(shown, 1):
-            axes, order = (
-                figure.add_subplot(1, len(shown), place),
-                np.argsort(table[f"predicted_{name}"]),
-            )
+            axes = figure.add_subplot(1, len(shown), place)
+            order = np.argsort(table[f"predicted_{name}"])
             _curve(axes, np.linspace(1, len(order), len(order)), order, name, table, observed)
             axes.set(
                 xlabel="sensors, from the lowest prediction to the highest", ylabel=f"{name}, m"

@@ -41,7 +41,8 @@ class Domain:
 
 def adjacency(cells: Indices, vertices: int) -> sparse.csr_array:
     """Nonzero for each pair of vertices that an edge joins."""
-    rows, columns = cells.repeat(2, axis=1).ravel(), cells[:, [1, 2, 0, 2, 0, 1]].ravel()
+    rows = cells.repeat(2, axis=1).ravel()
+    columns = cells[:, [1, 2, 0, 2, 0, 1]].ravel()
     return sparse.csr_array(
         (np.ones(len(rows)), (rows.astype(np.int32), columns.astype(np.int32))),
         (vertices, vertices),

@@ -37,12 +37,11 @@ class Scene:
         findings = self._of_flow(
             law.mean, *predict(self._model, law, estimate.groups, estimate.stream.child("bands"))
         )
-        fields, means, sds = (
-            findings.meshes["aquifer"],
-            estimate.whole(law.mean),
-            estimate.whole(law.sd()),
-        )
-        singles, maps = findings.summary.setdefault("parameters", {}), []
+        fields = findings.meshes["aquifer"]
+        means = estimate.whole(law.mean)
+        sds = estimate.whole(law.sd())
+        singles = findings.summary.setdefault("parameters", {})
+        maps = []
         for name, block in estimate.draws(draws).items():
             mean, sd, quantity = means[name], sds[name], quantity_of(name)
             if len(mean) < mesh.size:

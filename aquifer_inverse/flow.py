@@ -25,7 +25,9 @@ class Aquifer:
     """A site's equations, on the ranks of `layout.comm`, with the parameters of `layout`."""
 
     def __init__(self, site: Site, layout: Layout) -> None:
-        self.site, self.layout, self.forcing = site, layout, Forcing.of(site)
+        self.site = site
+        self.layout = layout
+        self.forcing = Forcing.of(site)
         known = {*site.values, *(quantity_of(part.name) for part in layout.parts)}
         self.terms = physics.terms(known)
         if "conduction" not in self.terms or not (site.steady or "storage" in self.terms):
@@ -59,7 +61,8 @@ class Aquifer:
             at_rest=from_start,
             balanced=from_start and self.starts_balanced,
         )
-        sources, empty = superposition.sources, sparse.csr_array((0, self.site.elements.size))
+        sources = superposition.sources
+        empty = sparse.csr_array((0, self.site.elements.size))
         loads = sparse.vstack([empty, *(s.load for s in sources)], format="csr")
         lifts = sparse.vstack([empty, *(s.lift for s in sources)], format="csr")
         own = self.matrices.dofs
@@ -116,7 +119,9 @@ class Flow:
     def __init__(
         self, aquifer: Aquifer, plan: Plan, parameters: Array, states: Array | None = None
     ) -> None:
-        self.aquifer, self.plan, self.values = aquifer, plan, aquifer.properties.values(parameters)
+        self.aquifer = aquifer
+        self.plan = plan
+        self.values = aquifer.properties.values(parameters)
         self.matrices = matrices = aquifer.matrices
         entries = {name: matrices.entries(name, self.values[name]) for name in aquifer.terms}
         self.term_matrices = {name: matrices.matrix(values) for name, values in entries.items()}
@@ -134,7 +139,8 @@ class Flow:
 
     def acted_on(self) -> dict[str, Array]:
         """The vectors that two terms act on in the background, besides the head."""
-        ones, toward = np.ones(self.starts.shape[1]), self.aquifer.leaks_toward
+        ones = np.ones(self.starts.shape[1])
+        toward = self.aquifer.leaks_toward
         vectors = {"recharge": ones, "leakage": self.values[toward] if toward else 0 * ones}
         return {name: vector for name, vector in vectors.items() if name in self.term_matrices}
 
@@ -154,10 +160,8 @@ class Flow:
     def expansions(self) -> Iterator[Expansion]:
         for series, served in self.plan.superposition.series:
             entries = self._stiffness + series.shift * self._mass
-            factor, loads = (
-                self.matrices.factor(entries),
-                self._loads[served] * self.matrices.is_free,
-            )
+            factor = self.matrices.factor(entries)
+            loads = self._loads[served] * self.matrices.is_free
             vectors, solved = series.expand(self.solver(factor), self.mass, loads[None])
             # A matrix that is singular but for round-off factors without complaint.
             left = (

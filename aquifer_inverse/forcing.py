@@ -40,10 +40,13 @@ class Forcing:
     @classmethod
     def of(cls, site: Site) -> Forcing:
         elements, patterns, rivers, fixed_dofs = site.elements, [], {}, {}
-        nothing, is_fixed = sparse.csr_array((1, elements.size)), np.zeros(elements.size, bool)
+        nothing = sparse.csr_array((1, elements.size))
+        is_fixed = np.zeros(elements.size, bool)
         for boundary in site.boundaries:
             profile = np.ones(elements.size) if boundary.profile is None else boundary.profile
-            load, lift, mass = nothing, nothing, elements.edge_mass(boundary.edges)
+            load = nothing
+            lift = nothing
+            mass = elements.edge_mass(boundary.edges)
             if boundary.kind == "head":
                 # Where two fixed heads meet, the first one named holds.
                 fixed_dofs[boundary.name] = own = (mass.diagonal() > 0) & ~is_fixed

@@ -54,10 +54,8 @@ def build_domain(
     degree: int
     if keys.mesh:
         domain = read_mesh(keys.mesh)
-        size, degree = (
-            np.inf,
-            keys.degree or (2 if domain.mesh.size <= MAX_QUADRATIC_VERTICES else 1),
-        )
+        size = np.inf
+        degree = keys.degree or (2 if domain.mesh.size <= MAX_QUADRATIC_VERTICES else 1)
         if keys.cell_size:
             size, _ = sizing(domain.mesh.measures(domain.mesh.cells).sum(), 1)
         domain = refine(domain, Sizing(size, GRADING[degree], cores))
@@ -91,10 +89,8 @@ def build_domain(
 
 def _core(well: Well, sensors: Sensors) -> float:
     """The distance from a well within which no reading needs the cone to be resolved."""
-    inside, distance = (
-        sensors.inside(well),
-        np.linalg.norm(sensors.places - [well.x, well.y], axis=1),
-    )
+    inside = sensors.inside(well)
+    distance = np.linalg.norm(sensors.places - [well.x, well.y], axis=1)
     if inside.any():
         return (well.radius or INSIDE_A_WELL) / 2
     spans = np.maximum(distance, sensors.patch_radius / 2)
@@ -153,8 +149,10 @@ def build_boundaries(
         if isinstance(value, list) and case.aquifer.steady:
             raise InputError(f"{key}.{kind}: a steady case has no schedule. Give one value.")
         if not isinstance(value, float | list):
-            dofs, profile = np.unique(elements.edge_dofs(edges)), np.zeros(elements.size)
-            profile[dofs], value = evaluate(value, f"{key}.{kind}", at_dofs.subset(dofs)), 1.0
+            dofs = np.unique(elements.edge_dofs(edges))
+            profile = np.zeros(elements.size)
+            profile[dofs] = evaluate(value, f"{key}.{kind}", at_dofs.subset(dofs))
+            value = 1.0
         name = f"{keys.name} ({kind})" if keys.name else f"{key} ({kind})"
         name += f" {number}" * any(name == earlier.name for earlier in boundaries)
         conductance = keys.river.conductance if keys.river else 0.0

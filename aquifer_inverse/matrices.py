@@ -32,7 +32,8 @@ class Matrices:
         rivers = sum(forcing.rivers.values(), sparse.csr_array((elements.size,) * 2))[
             self.dofs
         ].tocoo()
-        cell_dofs, owned = elements.cell_dofs[self.cells], np.arange(elements.size)[self.dofs]
+        cell_dofs = elements.cell_dofs[self.cells]
+        owned = np.arange(elements.size)[self.dofs]
         touched = np.concatenate([cell_dofs.ravel(), owned, rivers.col])
         self.halo = Prolongation(
             selection(touched, elements.size), slice_bounds(elements.size, comm.size), comm

@@ -130,7 +130,9 @@ def mesh_disc(radius: float, sizing: Sizing) -> Domain:
 
 def refine(domain: Domain, sizing: Sizing) -> Domain:
     """Bisects longest edges until no cell is much larger than `sizing` asks (Rivara's method)."""
-    points, cells, edges = domain.mesh.points, domain.mesh.cells, dict(domain.edges)
+    points = domain.mesh.points
+    cells = domain.mesh.cells
+    edges = dict(domain.edges)
     parent = np.arange(len(cells))
     split: Indices = np.empty(0, np.int64)  # the keys of the edges that have a midpoint, sorted
     midpoint: Indices = np.empty(0, np.int64)

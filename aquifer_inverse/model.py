@@ -41,7 +41,8 @@ class AquiferModel(Evolution):
         self.times, self.data_places = sensors.time, sensors.places
         self.site_weights, self._site_of_datum = sensors.weights(site)
         self._sites = self.site_weights[:, aquifer.matrices.dofs]
-        self._runs, self._offsets = sensors.runs(site), sensors.offsets(site)
+        self._runs = sensors.runs(site)
+        self._offsets = sensors.offsets(site)
         # A run that no datum depends on needs no solves.
         self._carried = np.flatnonzero(self._runs.any(axis=0))
         names = ["head", *(f"change in test {test}" for test in site.tests)]
@@ -106,10 +107,8 @@ class AquiferModel(Evolution):
     def _read(self, reader: _Reader, flow: Flow, states: int = 0) -> tuple[Array, Array]:
         """The plan's first probes are states, and the others serve the data."""
         direct, weights = reader.plan.weights
-        ends, data = (
-            direct[:states] @ flow.starts,
-            reader.direct @ (flow.starts @ self._sites.T).ravel(),
-        )
+        ends = direct[:states] @ flow.starts
+        data = reader.direct @ (flow.starts @ self._sites.T).ravel()
         for expansion, on_states, on_sites in zip(
             flow.expansions(), weights, reader.weights, strict=True
         ):
@@ -127,7 +126,8 @@ class AquiferModel(Evolution):
             states = np.column_stack(
                 [np.full(len(self._carried), end), np.eye(self.aquifer.run_count)[self._carried]]
             )
-            probes, probe_of_datum = np.vstack([states, probes]), probe_of_datum + len(states)
+            probes = np.vstack([states, probes])
+            probe_of_datum = probe_of_datum + len(states)
         plan = self.aquifer.plan(probes[:, 0], probes[:, 1:], origin)
         site_count, site_of_datum = self._sites.shape[0], self._site_of_datum[first:stop]
 

@@ -59,10 +59,8 @@ def check_rings(rings: list[Array]) -> tuple[list[Array], Indices]:
         first += len(ring) - (not has_length[-1])  # a closing vertex starts no edge
     kept = np.concatenate(numbers)
     if not (polygon := shapely.Polygon(cleaned[0], cleaned[1:])).is_valid:
-        starts, ends = (
-            np.vstack(cleaned),
-            np.vstack([np.roll(ring, -1, axis=0) for ring in cleaned]),
-        )
+        starts = np.vstack(cleaned)
+        ends = np.vstack([np.roll(ring, -1, axis=0) for ring in cleaned])
         edges = shapely.linestrings(np.stack([starts, ends], axis=1))
         crossing = kept[shapely.STRtree(edges).query(edges, "crosses").T]
         which = (

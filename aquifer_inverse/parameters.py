@@ -112,10 +112,8 @@ class Uncertainty:
                 name = (
                     f"{quantity}_change" if quantity in physics.HEADS else f"log_{quantity}_change"
                 )
-                key, limit = (
-                    f"model_error.{quantity}",
-                    np.inf if quantity in physics.HEADS else MAX_LOG_SD,
-                )
+                key = f"model_error.{quantity}"
+                limit = np.inf if quantity in physics.HEADS else MAX_LOG_SD
                 left.append(
                     PriorPlan.of(
                         name, key, spread, np.zeros(mesh.size), mesh, places.vertices, limit
@@ -126,9 +124,9 @@ class Uncertainty:
             (key, field), spread = centre, getattr(case.prior, quantity)
             is_log = key.endswith("median")
             name, scale = (f"log_{quantity}", np.log) if is_log else (quantity, np.asarray)
-            where, by_zone = (
-                places.vertices,
-                isinstance(field, FieldTable) and field.zones and quantity not in physics.HEADS,
+            where = places.vertices
+            by_zone = (
+                isinstance(field, FieldTable) and field.zones and quantity not in physics.HEADS
             )
             if by_zone:
                 in_cells = scale(_evaluate(quantity, key, field, places.cells))
@@ -139,13 +137,15 @@ class Uncertainty:
                         f"{key}: must name the same zones as the other priors: "
                         f"{', '.join(zone_names)}."
                     )
-                zone_names, firsts = names, [domain.zones[zone].argmax() for zone in names]
+                zone_names = names
+                firsts = [domain.zones[zone].argmax() for zone in names]
                 where = places.cells.subset(np.array(firsts))
             mean = scale(_evaluate(quantity, key, field, where))
             if by_zone and not spread.is_single:
                 rest = in_cells - cell_means(mesh.cells, mesh.size) @ mean
                 detail[quantity] = np.exp(rest) if is_log else rest
-            limit, per_place = MAX_LOG_SD if is_log else np.inf, bool(by_zone and spread.is_single)
+            limit = MAX_LOG_SD if is_log else np.inf
+            per_place = bool(by_zone and spread.is_single)
             inferred.append(
                 PriorPlan.of(name, f"prior.{quantity}", spread, mean, mesh, where, limit, per_place)
             )

@@ -59,12 +59,14 @@ class Properties:
 
     def values(self, parameters: Array) -> dict[str, Array]:
         """Each quantity, and each term's coefficient."""
-        values, parts = dict(self._base), self.layout.split(parameters)
+        values = dict(self._base)
+        parts = self.layout.split(parameters)
         with np.errstate(
             over="ignore", divide="ignore", invalid="ignore"
         ):  # the solver refuses these
             for link in sorted(self._links, key=lambda link: link.is_log):
-                spread, before = link.spread.apply(parts[link.name]), values[link.quantity]
+                spread = link.spread.apply(parts[link.name])
+                before = values[link.quantity]
                 values[link.quantity] = before * np.exp(spread) if link.is_log else before + spread
             for name, term in self.terms.items():
                 values[name] = np.prod(
@@ -74,7 +76,8 @@ class Properties:
 
     def derivatives(self, parameters: Array) -> dict[str, list[tuple[_Link, Array]]]:
         """For each term or head that varies: its links, each with the factor on its spread."""
-        values, parts = self.values(parameters), self.layout.split(parameters)
+        values = self.values(parameters)
+        parts = self.layout.split(parameters)
         found: dict[str, list[tuple[_Link, Array]]] = {}
         for link in self._links:
             targets = {
@@ -110,7 +113,9 @@ class Properties:
 
 
 def _link(part: Part, site: Site, layout: Layout, matrices: Matrices) -> _Link:
-    quantity, is_log, elements = quantity_of(part.name), part.name.startswith("log_"), site.elements
+    quantity = quantity_of(part.name)
+    is_log = part.name.startswith("log_")
+    elements = site.elements
     is_head, mesh = quantity in physics.HEADS, elements.mesh
     if not (is_log and quantity in physics.PROPERTIES) and not (
         not is_log and (is_head or quantity == "recharge")

@@ -46,7 +46,8 @@ class Sensitivity:
         first = count * flow.plan.background[0] if flow.plan.background else None
         self._on_start = None if first is None else direct[:, first : first + count] @ sites
 
-        value, self._branches = direct @ (flow.starts @ sites.T).ravel(), []
+        value = direct @ (flow.starts @ sites.T).ravel()
+        self._branches = []
         for expansion, on_sites in zip(flow.expansions(), weights, strict=True):
             value += on_sites @ expansion.at(sites)
             columns = np.arange(on_sites.shape[1]).reshape(-1, len(expansion.served), count)

@@ -76,7 +76,8 @@ class Series:
 def cover(lags: Array) -> list[Series]:
     """Few series that together serve all these lags. Those at or below zero need none."""
     series = [Series(0.0, 1, np.finfo(float).max, np.inf)] if np.isposinf(lags).any() else []
-    left, below = np.unique(lags[(lags > 0) & np.isfinite(lags)]), 0.0
+    left = np.unique(lags[(lags > 0) & np.isfinite(lags)])
+    below = 0.0
     grid, terms = _terms_needed()
     while len(left):
         span = left[-1] / left[0]

@@ -198,7 +198,8 @@ class AquiferStudy(Study):
 
     def memory(self) -> float:
         # Fitted to measurements.
-        unknowns, runs = self.site.elements.size, 1 + len(self.site.tests)
+        unknowns = self.site.elements.size
+        runs = 1 + len(self.site.tests)
         solves = unknowns * (2500 + 900 * runs)
         if "invert" not in self.verbs:
             return solves
@@ -217,7 +218,8 @@ class AquiferStudy(Study):
         case, readings, sensors = self.case, self.survey.readings, self.survey.sensors
         factors = [plan.build(groups.comm) for plan in self.uncertainty.inferred]
         others = [plan.build(groups.comm) for plan in self.uncertainty.left_to_error]
-        prior, joint = Independent(*factors), Independent(*factors, *others)
+        prior = Independent(*factors)
+        joint = Independent(*factors, *others)
         model = AquiferModel(self.site, sensors, prior.layout)
         outputs = Sensors.join([sensors, *further_sensors(case, sensors.places[0])[0]])
         simple = AquiferModel(self.site, outputs, prior.layout) if self.targets.units else model

@@ -64,7 +64,8 @@ class Superposition:
             # A state already holds the lifts from before it, but a load goes on acting.
             is_ahead = (pattern.times >= origin) & (pattern.times > FOR_EVER)
             wanted = (pattern.times < times.max()) & (is_ahead | (pattern.lift.nnz == 0))
-            at, sizes = np.maximum(pattern.times[wanted], begins), pattern.sizes[wanted]
+            at = np.maximum(pattern.times[wanted], begins)
+            sizes = pattern.sizes[wanted]
             if not sizes.any():
                 continue
             if (at == begins).all() and pattern.lift.nnz == 0:
@@ -117,7 +118,8 @@ class Superposition:
         ]
         elapsed = self.times - self.origin if integrated else np.ones(len(self.times))
         for number, source in enumerate(self.sources):
-            share, lags = self.runs[:, source.runs].sum(axis=1), self._lags(source)
+            share = self.runs[:, source.runs].sum(axis=1)
+            lags = self._lags(source)
             acting = (
                 (lags if integrated else lags > 0) @ source.sizes
                 if source.carries is None

@@ -26,7 +26,9 @@ class Survey:
     @classmethod
     def read(cls, path: str | Path, *, steady: bool = False) -> Survey:
         table = Table.read(path, _UNITS, ["x", "y"] if steady else ["x", "y", "time"])
-        x, y, test = table.coordinates("x"), table.coordinates("y"), table.text("test")
+        x = table.coordinates("x")
+        y = table.coordinates("y")
+        test = table.text("test")
         time = np.zeros(len(table)) if steady else table.numbers("time")
         radius = (
             np.nan_to_num(table.numbers("patch_radius"))
@@ -64,7 +66,9 @@ class Survey:
         return self.pick(np.arange(count).repeat(2), np.tile([False, True], count))
 
     def pick(self, chosen: Indices, is_drawdown: Mask) -> Sensors:
-        rows, table, sites = self.rows, self.readings.table, self.readings.table.text("site")
+        rows = self.rows
+        table = self.readings.table
+        sites = self.readings.table.text("site")
 
         def describe(datum: int) -> str:
             row = self.placed[chosen[datum]]

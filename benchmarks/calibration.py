@@ -6,9 +6,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-ICE = "prediction=[{name='flux', quantity='flux', x=2500}, {name='drag', quantity='basal_drag', x=[2000, 4000]}]"
-WATER = "prediction=[{name='head', quantity='head', x=1000, y=1200, time=30}, {name='river', quantity='river_flow', time=8}]"
-VALLEY = "prediction=[{name='head', quantity='head', x=1000, y=1200}, {name='drawdown', quantity='drawdown', x=1800, y=900}]"
+ICE = (
+    "prediction=[{name='flux', quantity='flux', x=2500}, "
+    "{name='drag', quantity='basal_drag', x=[2000, 4000]}]"
+)
+WATER = (
+    "prediction=[{name='head', quantity='head', x=1000, y=1200, time=30}, "
+    "{name='river', quantity='river_flow', time=8}]"
+)
+VALLEY = (
+    "prediction=[{name='head', quantity='head', x=1000, y=1200}, "
+    "{name='drawdown', quantity='drawdown', x=1800, y=900}]"
+)
 COARSE = ["domain.cell_size=170", "domain.refine=false", WATER]
 BED = "model_error={samples=60, bed={sd=15, range=3000}}"
 
@@ -16,11 +25,24 @@ BED = "model_error={samples=60, bed={sd=15, range=3000}}"
 RUNS = {
     "slab": ("icesheet", "slab", 200, [ICE]),
     "slab-prior": ("icesheet", "slab", 200, [ICE, "model_error.method=prior"]),
-    "glen": ("icesheet", "tidewater", 60, ["geometry.cells=[20, 2]", "model_error.samples=100", ICE]),
+    "glen": (
+        "icesheet",
+        "tidewater",
+        60,
+        ["geometry.cells=[20, 2]", "model_error.samples=100", ICE],
+    ),
     "bed": ("icesheet", "slab", 100, ["geometry.cells=[20, 2]", BED, "model_error.method=prior"]),
-    "valley": ("aquifer", "valley", 150, ["model_error.samples=100", "domain.degree=1", "domain.refine=false", VALLEY]),
+    "valley": (
+        "aquifer",
+        "valley",
+        150,
+        ["model_error.samples=100", "domain.degree=1", "domain.refine=false", VALLEY],
+    ),
     "laplace": ("aquifer", "well-field", 100, [*COARSE, "inference.method=laplace"]),
-    **{method: ("aquifer", "well-field", 12, [*COARSE, f"inference.method={method}"]) for method in ("gmkf", "smoother", "ce", "cev")},
+    **{
+        method: ("aquifer", "well-field", 12, [*COARSE, f"inference.method={method}"])
+        for method in ("gmkf", "smoother", "ce", "cev")
+    },
 }
 
 
@@ -28,14 +50,24 @@ def calibrate(name: str, folder: Path) -> None:
     application, example, trials, settings = RUNS[name]
     command = f"{application}-inverse"
     subprocess.run([command, "init", folder, "--example", example, "--quiet"], check=True)
-    options = ["-o", folder, "--quiet", "--trials", str(trials), *(w for s in settings for w in ("--set", s))]
-    subprocess.run(["mpirun", "-n", "2", command, "calibrate", folder / "case.toml", *options], check=True)
+    options = [
+        "-o",
+        folder,
+        "--quiet",
+        "--trials",
+        str(trials),
+        *(w for s in settings for w in ("--set", s)),
+    ]
+    subprocess.run(
+        ["mpirun", "-n", "2", command, "calibrate", folder / "case.toml", *options], check=True
+    )
     found = json.loads((folder / "summary.json").read_text())
     held = {name: round(entry["coverage_90"], 3) for name, entry in found["predictions"].items()}
     print(
-        f"{name}: {found['trials']} trials, coverage {found['coverage_95']:.1%} ± {found['coverage_95_error']:.1%}, "
-        f"mean sd {found['mean_sd']:.3f}, RMS error {found['rms_error']:.3f}, predictions {held}, "
-        f"{found['share_passing_checks']:.0%} pass the checks, {found['timings']['inference']:.0f} s",
+        f"{name}: {found['trials']} trials, coverage {found['coverage_95']:.1%} ± "
+        f"{found['coverage_95_error']:.1%}, mean sd {found['mean_sd']:.3f}, RMS error "
+        f"{found['rms_error']:.3f}, predictions {held}, {found['share_passing_checks']:.0%} pass "
+        f"the checks, {found['timings']['inference']:.0f} s",
         flush=True,
     )
 

@@ -15,16 +15,22 @@ from icesheet_inverse.study import IceStudy
 groups, stream = gb.Groups(MPI.COMM_SELF), gb.Stream(1)
 with tempfile.TemporaryDirectory() as folder:
     subprocess.run(["icesheet-inverse", "init", folder, "--quiet"], check=True)
-    problem = IceStudy(Path(folder, "case.toml"), ["model_error.rate_factor.sd=0.5"]).inversion(groups)
+    problem = IceStudy(Path(folder, "case.toml"), ["model_error.rate_factor.sd=0.5"]).inversion(
+        groups
+    )
 pair, prior = problem.models, problem.models.joint_prior
 
 # The last round of the default method, for data from a truth with that sd.
 truth = prior.draw(stream.child("truth"), [0])[0]
 data = pair.accurate.predict(truth) + problem.posterior.noise.draw(stream.child("noise"), [0])[0]
 posterior = dataclasses.replace(problem.posterior, data=data)
-scouted = gb.add_errors(posterior.noise, pair.errors(prior.draw(stream.child("scouts"), range(150))))
+scouted = gb.add_errors(
+    posterior.noise, pair.errors(prior.draw(stream.child("scouts"), range(150)))
+)
 law = gb.laplace(dataclasses.replace(posterior, noise=scouted.noise)).law
-joint = pair.with_inferred(prior.draw(stream.child("a"), range(2100)), law.draw(stream.child("m"), range(2100)))
+joint = pair.with_inferred(
+    prior.draw(stream.child("a"), range(2100)), law.draw(stream.child("m"), range(2100))
+)
 errors = pair.errors(joint)
 scores = (joint - prior.mean) @ linear_controls(pair, law.mean, scouted.patterns[:87]).T
 # The pool is the population now, so the scores must have their exact moments over it.
@@ -37,4 +43,7 @@ for rows in np.random.default_rng(0).integers(2100, size=(200, 700)):
     covariances.append([np.cov(sample.T).ravel() for sample in both])
 for name, estimates in (("mean", means), ("covariance", covariances)):
     plain, controlled = np.var(estimates, axis=0).sum(axis=1)
-    print(f"The control variate cuts the sampling variance of the {name} {plain / controlled:.1f} times.")
+    print(
+        f"The control variate cuts the sampling variance of the {name} {plain / controlled:.1f} "
+        "times."
+    )

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 def beta(section: Section, bed: MeshFields, stated_coefficient: Array | None) -> Chart:
     def draw(figure: Figure) -> None:
-        axes, km, fields = figure.subplots(), section.x / 1000, bed.fields
+        axes = figure.subplots()
+        km = section.x / 1000
+        fields = bed.fields
         mean, sd = fields["beta_mean"], fields["beta_sd"]
         band(axes, km, mean, mean - 2 * sd, mean + 2 * sd, "estimate")
         for i, sample in enumerate(bed.draws["beta"][:3]):
@@ -42,7 +44,9 @@ def beta(section: Section, bed: MeshFields, stated_coefficient: Array | None) ->
 
 def drag(section: Section, fields: dict[str, Array]) -> Chart:
     def draw(figure: Figure) -> None:
-        axes, km, mean = figure.subplots(), section.x / 1000, fields["basal_drag"]
+        axes = figure.subplots()
+        km = section.x / 1000
+        mean = fields["basal_drag"]
         if "basal_drag_sd" in fields:
             reach = 2 * fields["basal_drag_sd"]
             band(axes, km, mean, mean - reach, mean + reach, "basal drag")

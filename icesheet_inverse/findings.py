@@ -47,11 +47,9 @@ class Scene:
     ) -> Findings:
         """`joint` is the prior of beta and of the rheology, if that is uncertain."""
         assert self.survey is not None
-        section, posterior, prior = (
-            self.section,
-            estimate.law,
-            estimate.posterior.tempered_prior,
-        )
+        section = self.section
+        posterior = estimate.law
+        prior = estimate.posterior.tempered_prior
 
         def on_bed(values: Array) -> Array:
             return self._at_columns(estimate.whole(values)[BETA])
@@ -59,10 +57,8 @@ class Scene:
         def with_beta(rheology: Array, beta: Array) -> Array:
             return joint.layout.join(joint.layout.split(rheology) | {BETA: beta})
 
-        model, centre = (
-            glacier.velocity_model(self.points, joint.layout),
-            with_beta(joint.mean, posterior.mean),
-        )
+        model = glacier.velocity_model(self.points, joint.layout)
+        centre = with_beta(joint.mean, posterior.mean)
         beta, sd = on_bed(posterior.mean), on_bed(posterior.sd())
         findings = self._of_flow(
             model.predict(centre).reshape(2, -1).T, np.exp(beta[: section.bed.size])
@@ -73,7 +69,8 @@ class Scene:
         sliding = model.observing(glacier.velocity_observation(section.base_points)).linearize(
             centre
         )
-        stream, squares = estimate.stream.child("basal drag"), np.zeros(len(section.x))
+        stream = estimate.stream.child("basal drag")
+        squares = np.zeros(len(section.x))
         for members in np.arange(DRAG_DRAWS).reshape(-1, 32).tolist():
             change = posterior.deviations(stream.child(BETA), members)
             faster = sliding.jvp(with_beta(joint.deviations(stream, members), change))
@@ -115,7 +112,8 @@ class Scene:
 
     def _of_flow(self, velocity: Array, drag_coefficient: Array | None) -> Findings:
         section, body = self.section, self.section.body
-        (vx, vz), at_rows = velocity[: len(body.points)].T, np.full((len(self._row_x), 2), np.nan)
+        (vx, vz) = velocity[: len(body.points)].T
+        at_rows = np.full((len(self._row_x), 2), np.nan)
         at_rows[~np.isnan(self._row_x)] = velocity[len(body.points) :]
         table = self.survey.readings.table.columns() if self.survey else {"x": section.x}
         table |= {

@@ -73,8 +73,10 @@ class Glacier:
         """The weak form. The drag coefficient is `drag_factor` exp(beta), and zero afloat."""
         section, mesh = self.section, self.mesh
         state = dolfinx.fem.Function(self.space)
-        (u, p), (v, q) = ufl.split(state), ufl.TestFunctions(self.space)
-        normal, z = ufl.FacetNormal(mesh), ufl.SpatialCoordinate(mesh)[1]
+        (u, p) = ufl.split(state)
+        (v, q) = ufl.TestFunctions(self.space)
+        normal = ufl.FacetNormal(mesh)
+        z = ufl.SpatialCoordinate(mesh)[1]
 
         body_nodes = section.body.node_of_vertex
         beta = self._field(np.broadcast_to(base_beta, section.bed.size), self._bed_node_of_vertex)
@@ -211,11 +213,9 @@ class _SharedRheology(Model):
     """A linear model that condenses itself for a long block in which only beta differs."""
 
     def __init__(self, condensed: CondensedModel) -> None:
-        self.layout, self.data_size, self._condensed = (
-            condensed.layout,
-            condensed.data_size,
-            condensed,
-        )
+        self.layout = condensed.layout
+        self.data_size = condensed.data_size
+        self._condensed = condensed
 
     def __call__(self, block: Array) -> Array:
         others = np.delete(block, self.layout.columns[BETA], axis=1)

@@ -48,10 +48,8 @@ class Quadrature:
                 )
             )
         for row in np.flatnonzero(sensors.quantity == "basal_drag"):
-            first, last = (
-                sensors.x[row],
-                section.x[-1] if sensors.x_end is None else sensors.x_end[row],
-            )
+            first = sensors.x[row]
+            last = section.x[-1] if sensors.x_end is None else sensors.x_end[row]
             x, weights = _gauss(np.unique(np.clip(section.x, first, last)))
             stretch = np.hypot(1, section.base_slope[2 * np.searchsorted(section.x, x) - 1])
             weights *= (
@@ -90,13 +88,12 @@ class Readout(Model):
     """Applies a quadrature to a model of its velocities. A speed is read without its sign."""
 
     def __init__(self, velocities: Model, quadrature: Quadrature, sensors: Sensors) -> None:
-        self.layout, self.data_size = velocities.layout, len(sensors.x)
+        self.layout = velocities.layout
+        self.data_size = len(sensors.x)
         self.data_places = np.asarray(sensors.x, float)[:, None]
-        self._velocities, self._weights, self._is_speed = (
-            velocities,
-            quadrature.weights,
-            sensors.quantity == "speed",
-        )
+        self._velocities = velocities
+        self._weights = quadrature.weights
+        self._is_speed = sensors.quantity == "speed"
         beta = next(part for part in self.layout.parts if part.name == "beta")
         at_bed = (
             quadrature.at_bed
@@ -113,10 +110,8 @@ class Readout(Model):
         return self(parameters[None])[0]
 
     def linearize(self, parameters: Array) -> Linearization:
-        inner, factor = (
-            self._velocities.linearize(parameters),
-            np.exp(self._beta_at_points(parameters)),
-        )
+        inner = self._velocities.linearize(parameters)
+        factor = np.exp(self._beta_at_points(parameters))
         signs = np.where(self._is_speed & (self._weights @ inner.value < 0), -1.0, 1.0)
         weights = sparse.csr_array(signs[:, None] * self._weights * factor)
 

@@ -104,7 +104,8 @@ class IceStudy(Study):
                         PriorPlan.of(name, key, spread, none, section.body, self._in_ice, max_sd)
                     )
             if error.bed:
-                none, limit = np.zeros(section.bed.size), section.thickness.max() / 2
+                none = np.zeros(section.bed.size)
+                limit = section.thickness.max() / 2
                 plans.append(
                     PriorPlan.of(
                         BED_CHANGE,
@@ -205,7 +206,8 @@ class IceStudy(Study):
         assert survey is not None and observations is not None
         glacier = self.glacier(groups.comm)
         prior, *others = self.built_priors(groups.comm)
-        model, outputs = glacier.model(survey.sensors, prior), survey.sensors + self.further
+        model = glacier.model(survey.sensors, prior)
+        outputs = survey.sensors + self.further
         simple = glacier.model(outputs, prior) if self.targets.units else model
         joint = Independent(prior, *others) if others else prior
         scene = findings.Scene(self.section, survey, self.drag_coefficient)

@@ -30,8 +30,12 @@ def test_the_ice_script_is_the_command_in_under_20_lines():
     script = scripts("python.md")[0]
     assert len(script.splitlines()) < 20
     assert cli.run(APPLICATION, ["init", "."]) == 0
-    assert cli.run(APPLICATION, ["invert", "case.toml", "-o", ".", "--set", "model_error.samples=70"]) == 0
-    law, table = execute(script.replace("samples=1000", "samples=70"))["result"].law, read_csv("posterior.csv")
+    assert (
+        cli.run(APPLICATION, ["invert", "case.toml", "-o", ".", "--set", "model_error.samples=70"])
+        == 0
+    )
+    law = execute(script.replace("samples=1000", "samples=70"))["result"].law
+    table = read_csv("posterior.csv")
     assert_close([law.mean, law.sd()], [table["mean"][:-1], table["sd"][:-1]], 1e-6)
 
 
@@ -46,7 +50,9 @@ def test_the_benchmark_of_aristoff_and_bangerth_in_under_40_lines(reference):
     shutil.copy(folder / "z_hat.txt", ".")
     names, gaps = execute(script), []
     for number in range(6):
-        predicted = names["model"].predict(np.log(np.loadtxt(folder / f"input.{number}.txt").ravel()))
+        predicted = names["model"].predict(
+            np.log(np.loadtxt(folder / f"input.{number}.txt").ravel())
+        )
         gaps.append(np.abs(predicted - np.loadtxt(folder / f"output.{number}.z.txt").ravel()).max())
         likelihood = np.loadtxt(folder / f"output.{number}.loglikelihood.txt")
         assert -names["posterior"].misfit(predicted) / 2 == pytest.approx(likelihood, rel=1e-9)

@@ -59,11 +59,15 @@ def _write(
     write_table(folder / "heads.csv", columns)
 
     study = AquiferStudy(folder / "case.toml", purpose="forward")
-    stream, layout, truth = Stream(study.case.seed).child("example"), Layout([]), np.empty(0)
+    stream = Stream(study.case.seed).child("example")
+    layout = Layout([])
+    truth = np.empty(0)
     if drawn:
         prior = Independent(*(plan.build(MPI.COMM_SELF) for plan in study.uncertainty.inferred))
-        layout, truth = prior.layout, prior.draw(stream.child("truth"), [0])[0]
-        points, field = study.site.elements.mesh.points, layout.split(truth)["log_conductivity"]
+        layout = prior.layout
+        truth = prior.draw(stream.child("truth"), [0])[0]
+        points = study.site.elements.mesh.points
+        field = layout.split(truth)["log_conductivity"]
         write_table(
             folder / "truth.csv", {"x": points[:, 0], "y": points[:, 1], "log_conductivity": field}
         )

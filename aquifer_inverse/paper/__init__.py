@@ -21,7 +21,8 @@ def figures(groups: Groups, seed: int, draws: int) -> dict[str, Callable[[], Exh
     # Their libraries take half a second to load, which no other verb should pay.
     from aquifer_inverse.paper import diffusion, lorenz84, multimodal, nonlinear
 
-    stream, example = Stream(seed), functools.cache(lambda: diffusion.Example(groups, Stream(seed)))
+    stream = Stream(seed)
+    example = functools.cache(lambda: diffusion.Example(groups, Stream(seed)))
     return {
         "kappa": lambda: diffusion.kappa(example()),
         "patches": lambda: diffusion.patches(example()),

@@ -36,10 +36,8 @@ class Experiment(gb.Evolution):
 
     def __init__(self, elements: HeadElements, places: Array, layout: gb.Layout) -> None:
         mesh, self._models = elements.mesh, []
-        centres, edge = (
-            mesh.points[mesh.cells].mean(axis=1),
-            Boundary("edge", mesh.boundary, "head", 0.0),
-        )
+        centres = mesh.points[mesh.cells].mean(axis=1)
+        edge = Boundary("edge", mesh.boundary, "head", 0.0)
         for update in range(UPDATES):
             direction = np.array([np.cos(update * np.pi / 4), np.sin(update * np.pi / 4)])
             source = 100 * np.sin(np.pi * centres @ direction + update * np.pi / 2)
@@ -55,7 +53,8 @@ class Experiment(gb.Evolution):
             self._models.append(AquiferModel(Site(elements, values, [], [edge]), sensors, layout))
         self.layout, self.state_layout = layout, self._models[0].state_layout
         self.times = np.concatenate([model.times for model in self._models])
-        self.data_size, self.data_places = len(self.times), np.tile(places, (UPDATES, 1))
+        self.data_size = len(self.times)
+        self.data_places = np.tile(places, (UPDATES, 1))
 
     def initial_state(self, parameters: Array) -> Array:
         return np.zeros((len(parameters), self.state_layout.local_size))
@@ -94,7 +93,8 @@ class Example:
         grid = np.mgrid[-80:81, -80:81].reshape(2, -1).T / 80
         grid = grid[(grid[:, 0] < 0) | (grid[:, 1] > 0)]
         to_notch = np.hypot(np.minimum(grid[:, 0], 0), np.maximum(grid[:, 1], 0))
-        room, chosen = 1.5 * np.minimum(1 - np.abs(grid).max(axis=1), to_notch), []
+        room = 1.5 * np.minimum(1 - np.abs(grid).max(axis=1), to_notch)
+        chosen = []
         for _ in range(count):
             chosen.append(grid[room.argmax()])
             room = np.minimum(room, np.linalg.norm(grid - chosen[-1], axis=1))
@@ -206,7 +206,8 @@ def convergence(example: Example) -> gb.Exhibit:
 
 
 def densities(example: Example) -> gb.Exhibit:
-    members, values = example.run("2", PATCH_COUNTS[0])[1], np.linspace(1.2, 3.8, 500)
+    members = example.run("2", PATCH_COUNTS[0])[1]
+    values = np.linspace(1.2, 3.8, 500)
     curves = np.array([stats.gaussian_kde(row)(values) for row in members])
 
     def draw(figure: Figure) -> None:
@@ -218,7 +219,9 @@ def densities(example: Example) -> gb.Exhibit:
         axes.set(xlabel="kappa", ylabel="density")
         axes.legend(frameon=False)
 
-    mean, sd, prior_sd = members[-1].mean(), members[-1].std(ddof=1), members[0].std(ddof=1)
+    mean = members[-1].mean()
+    sd = members[-1].std(ddof=1)
+    prior_sd = members[0].std(ddof=1)
     text = (
         "The assimilated density is under half as wide as the forecast, and holds the truth "
         "within 2 sd"

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DAY, STEP = 1 / 5, 0.02  # in the model's unit of time
-TRUTH, PRIOR_MEAN, PRIOR_SD, NOISE_SD = np.array([1, 0, -0.75]), [1.3, 0.3, -0.9], 0.5, 0.1
+TRUTH = np.array([1, 0, -0.75])
+PRIOR_MEAN = [1.3, 0.3, -0.9]
+PRIOR_SD = 0.5
+NOISE_SD = 0.1
 READING_DAYS = np.arange(10, 101, 2)
 
 
@@ -37,11 +40,9 @@ def advance(states: Array, days: float) -> Array:
 
 def chaos_filter(readings: Array) -> list[tuple[gb.Chaos, gb.Chaos]]:
     """The forecast and the update, at each reading."""
-    law, noise, laws = (
-        gb.Chaos.normal(PRIOR_MEAN, PRIOR_SD, order=3),
-        gb.Diagonal(np.zeros(3), NOISE_SD),
-        [],
-    )
+    law = gb.Chaos.normal(PRIOR_MEAN, PRIOR_SD, order=3)
+    noise = gb.Diagonal(np.zeros(3), NOISE_SD)
+    laws = []
     for days, reading in zip(np.diff(READING_DAYS, prepend=0), readings, strict=True):
         forecast = law.map(functools.partial(advance, days=days))
         law = forecast.update(forecast, noise, reading)
@@ -81,7 +82,9 @@ def skew(law: gb.Chaos) -> float:
 
 
 def figure(stream: gb.Stream, draws: int) -> gb.Exhibit:
-    truth, errors, runs = SYSTEM.predict(TRUTH).reshape(-1, 3), [], []
+    truth = SYSTEM.predict(TRUTH).reshape(-1, 3)
+    errors = []
+    runs = []
     for number in range(draws):
         readings = truth + NOISE_SD * stream.child("lorenz noise").normal(
             [number], slice(0, truth.size)
@@ -164,7 +167,8 @@ def figure(stream: gb.Stream, draws: int) -> gb.Exhibit:
 
 
 def poincare() -> gb.Exhibit:
-    states, cuts = advance(TRUTH + np.linspace(0, 1e-3, 400)[:, None], 500), []
+    states = advance(TRUTH + np.linspace(0, 1e-3, 400)[:, None], 500)
+    cuts = []
     for _ in range(6000):
         before, states = states, advance(states, STEP / DAY)
         crossed = (before[:, 0] - 1) * (states[:, 0] - 1) < 0

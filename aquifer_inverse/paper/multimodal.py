@@ -17,16 +17,20 @@ from geobayes.arrays import Array
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MODES, WEIGHTS, MODE_SD = np.array([-2, 0, 2.5]), np.array([0.3, 0.3, 0.4]), 0.35
+MODES = np.array([-2, 0, 2.5])
+WEIGHTS = np.array([0.3, 0.3, 0.4])
+MODE_SD = 0.35
 PRIOR_SD, NOISE_SD, UPDATES, BATCHES = 3.0, 0.35, 10, (10, 100, 1000)
 # The middle mode spans 0.8 of the germ, and an expansion resolves about pi / sqrt(order).
 ORDER, SMOOTHING = 150, 0.15
-VALUES, LEVELS = np.linspace(-5, 5, 501), (np.arange(4000) + 0.5) / 4000
+VALUES = np.linspace(-5, 5, 501)
+LEVELS = (np.arange(4000) + 0.5) / 4000
 
 
 def identify(stream: gb.Stream, batch: int) -> Array:
     """The law after ten updates, as its values at evenly spaced quantiles of the germ."""
-    law, noise = gb.Chaos.normal(0.0, PRIOR_SD, ORDER), gb.Diagonal(0.0, NOISE_SD)
+    law = gb.Chaos.normal(0.0, PRIOR_SD, ORDER)
+    noise = gb.Diagonal(0.0, NOISE_SD)
     for update in range(UPDATES):
         mode = np.searchsorted(
             WEIGHTS.cumsum(), stream.child("mode").uniform([update], slice(0, batch))[0]

@@ -22,7 +22,8 @@ MEMBERS, GRID = 100_000, np.linspace(-6, 6, 6001)
 
 def solve(name: str, stream: gb.Stream) -> tuple[Array, dict[str, Array]]:
     """The exact posterior's weights on the grid, and each update's members."""
-    (measure, variance), members = CASES[name], stream.normal([0], slice(0, MEMBERS)).T
+    (measure, variance) = CASES[name]
+    members = stream.normal([0], slice(0, MEMBERS)).T
     weights = np.exp(-(GRID**2) / 2 - (measure(GRID) - measure(1.0)) ** 2 / (2 * variance))
     residuals = (measure(members) - measure(1.0)) / np.sqrt(variance)
     noise = stream.normal([1], slice(0, MEMBERS)).T

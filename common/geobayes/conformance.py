@@ -12,7 +12,8 @@ def check_model(model: Model, prior: Gaussian, *, tolerance: float = 1e-7) -> No
     """Raises AssertionError, with the rule that is broken. Draws of `prior` are the test points."""
 
     def require_equal(first: Array, second: Array, rule: str) -> None:
-        gap, size = model.layout.largest(first - second), model.layout.largest(second)
+        gap = model.layout.largest(first - second)
+        size = model.layout.largest(second)
         if not gap <= tolerance * size:
             raise AssertionError(f"{rule}: they differ by {gap:.3g} in {size:.3g}.")
 
@@ -26,7 +27,8 @@ def check_model(model: Model, prior: Gaussian, *, tolerance: float = 1e-7) -> No
     require_equal(values, looped, "A block must equal a loop")
 
     linearization = model.linearize(points[0])
-    pushed, pulled = linearization.jvp(changes), linearization.vjp(weights)
+    pushed = linearization.jvp(changes)
+    pulled = linearization.vjp(weights)
     require_equal(linearization.value, values[0], "linearize must give the model's value")
     require_equal(
         model.layout.inner(changes, pulled), pushed @ weights.T, "vjp must be the transpose of jvp"

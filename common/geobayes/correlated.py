@@ -22,7 +22,9 @@ class Correlated(Gaussian):
     """
 
     def __init__(self, white: Diagonal, places: Array, times: Array, series: Indices) -> None:
-        self.layout, self.mean, self._sd = white.layout, white.mean, white.sd()
+        self.layout = white.layout
+        self.mean = white.mean
+        self._sd = white.sd()
         entries = []
         for members in np.split(
             np.argsort(series, kind="stable"), np.cumsum(np.bincount(series))[:-1]
@@ -60,7 +62,8 @@ def _inverse_root(places: Array, times: Array) -> tuple[Indices, Indices, Array]
             "two readings share a place and a time, so their correlated noise is one and the "
             "same. Keep one."
         )
-    index, varies = np.arange(count)[:, None], np.ptp(points, axis=0) > 0
+    index = np.arange(count)[:, None]
+    varies = np.ptp(points, axis=0) > 0
     if varies.sum() <= 1 and (np.diff(points, axis=0) >= 0).all():
         before = index - 1  # along a line the last value says all
     else:
@@ -77,7 +80,8 @@ def _inverse_root(places: Array, times: Array) -> tuple[Indices, Indices, Array]
         block = chosen[first : first + 2000]
         apart = np.linalg.norm(places[block][:, :, None] - places[block][:, None], axis=-1)
         correlation = np.exp(-apart - np.abs(times[block][:, :, None] - times[block][:, None]))
-        identity, is_real = np.eye(block.shape[1]), (block >= 0)[:, :, None] & (block >= 0)[:, None]
+        identity = np.eye(block.shape[1])
+        is_real = (block >= 0)[:, :, None] & (block >= 0)[:, None]
         last = np.linalg.solve(np.where(is_real, correlation, identity), identity[-1])
         weights[first : first + 2000] = last / np.sqrt(last[:, -1:])
     rows = np.broadcast_to(index, chosen.shape)

@@ -201,8 +201,10 @@ class LowRankUpdate(Gaussian):
 
     def whiten(self, block: Array) -> Array:
         """A Kalman filter on the weights of the directions, so that no dense C is formed."""
-        white, directions = self._base.whiten(block), self._base.whiten(self._directions)
-        weights, spread = np.zeros((len(block), len(directions))), np.diag(self._ratios - 1)
+        white = self._base.whiten(block)
+        directions = self._base.whiten(self._directions)
+        weights = np.zeros((len(block), len(directions)))
+        spread = np.diag(self._ratios - 1)
         for first in range(0, self.layout.size, 256):
             chunk = slice(first, first + 256)
             seen = directions[:, chunk]

@@ -22,18 +22,17 @@ class OdeEvolution(Evolution):
         self, tendency: Callable[[Array], Array], layout: Layout, times: Array, step: float
     ) -> None:
         self.layout = self.state_layout = layout
-        self.times, self.data_size = np.repeat(times, layout.size), len(times) * layout.size
+        self.times = np.repeat(times, layout.size)
+        self.data_size = len(times) * layout.size
         self._tendency, self._step = tendency, step
 
     def initial_state(self, parameters: Array) -> Array:
         return parameters
 
     def advance(self, states: Array, parameters: Array, t0: float, t1: float) -> Array:
-        count, x, f = (
-            int(np.ceil((t1 - t0) / self._step - 1e-6)),
-            self.layout.gather(states),
-            self._tendency,
-        )
+        count = int(np.ceil((t1 - t0) / self._step - 1e-6))
+        x = self.layout.gather(states)
+        f = self._tendency
         for h in np.full(count, (t1 - t0) / max(count, 1)):
             k1 = f(x)
             k2 = f(x + h / 2 * k1)

@@ -27,7 +27,8 @@ def legend(axes: Axes) -> None:
 
 
 def plot_lcurve(axes: Axes, sweep: Sweep) -> None:
-    points, powers = np.column_stack([sweep.misfits, sweep.prior_norms]), np.log10(sweep.alphas)
+    points = np.column_stack([sweep.misfits, sweep.prior_norms])
+    powers = np.log10(sweep.alphas)
     axes.loglog(*points.T, ".-", color=BLUE)
     for power, point in zip(powers, points, strict=True):
         if abs(power - round(power)) < 1e-9:

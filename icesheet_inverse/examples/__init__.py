@@ -54,7 +54,8 @@ def _write(
     write_table(folder / "flowline.csv", flowline)
     write_table(folder / "velocities.csv", {"x": flowline["x"]})
     study = IceStudy(folder / "case.toml", purpose="forward")
-    section, stream = study.section, Stream(study.case.seed).child("example")
+    section = study.section
+    stream = Stream(study.case.seed).child("example")
     joint = Independent(*study.built_priors(MPI.COMM_SELF))
 
     assert study.drag_coefficient is not None

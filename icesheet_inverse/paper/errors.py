@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 
 def moments(example: Example) -> Exhibit:
-    errors, km = example.errors(USUAL), example.sensors.x[:80] / 1000
+    errors = example.errors(USUAL)
+    km = example.sensors.x[:80] / 1000
     mean, covariance = errors.mean(axis=0), np.cov(errors.T)
     sd = np.sqrt(np.diag(covariance))
 
@@ -90,7 +91,8 @@ def table(example: Example) -> Exhibit:
 def matched_alpha(example: Example) -> Exhibit:
     """The supplement's alpha = 1 + var(e) / var(noise), for white errors and for the real ones."""
     errors = example.errors(USUAL)
-    variance, size = errors.var(axis=0, ddof=1).mean(), errors.shape[1]
+    variance = errors.var(axis=0, ddof=1).mean()
+    size = errors.shape[1]
     white = gb.Diagonal(np.zeros(size), np.sqrt(variance))
 
     def pair(draw: Draw, kind: str) -> tuple[Profile, Profile]:
@@ -99,10 +101,8 @@ def matched_alpha(example: Example) -> Exhibit:
             exact = example.model.predict(example.model.layout.local(example.true_beta[:-1]))
             stream = example.stream.child(f"white {draw.number}")
             data: Array = exact + white.draw(stream, [0])[0] + draw.noise.draw(stream, [1])[0]
-            posterior, samples = (
-                dataclasses.replace(posterior, data=data),
-                white.draw(stream, range(2, 4002)),
-            )
+            posterior = dataclasses.replace(posterior, data=data)
+            samples = white.draw(stream, range(2, 4002))
         alpha = 1 + variance / draw.noise.variance().mean()
         with_bae = dataclasses.replace(posterior, noise=gb.add_errors(draw.noise, samples).noise)
         return draw.laplace(posterior, likelihood_weight=1 / alpha), draw.laplace(with_bae)

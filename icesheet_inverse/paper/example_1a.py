@@ -61,7 +61,9 @@ class Example:
     """What all draws share: the slab, the sensors and the error samples."""
 
     def __init__(self, groups: gb.Groups, seed: int, draws: int) -> None:
-        self.groups, self.stream, self.draws = groups, gb.Stream(seed), draws
+        self.groups = groups
+        self.stream = gb.Stream(seed)
+        self.draws = draws
         self.alone = gb.Groups.single(groups.comm)  # each draw is solved within one group
         ends = np.array([0.0, LENGTH])
         surface = -ends * np.tan(np.radians(0.1))

@@ -24,7 +24,8 @@ KEY = (
 def panel(
     axes: Axes, title: str, profile: Profile, limits: tuple[float, float] = (3.5, 10.5)
 ) -> None:
-    km, levels = profile.x / 1000, np.linspace(*limits, 500)[:, None]
+    km = profile.x / 1000
+    levels = np.linspace(*limits, 500)[:, None]
     density = np.exp(-(((levels - profile.mean) / profile.sd) ** 2) / 2)
     axes.imshow(
         density,

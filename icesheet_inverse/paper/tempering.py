@@ -45,10 +45,8 @@ def figure_s3(example: Example) -> Exhibit:
 def figure_s4(example: Example) -> Exhibit:
     def claims(draw: Draw) -> list[Claim]:
         posterior = draw.posterior("CEM")
-        first, second = (
-            draw.laplace(posterior, prior_weight=1e2),
-            draw.laplace(posterior, likelihood_weight=1e-2),
-        )
+        first = draw.laplace(posterior, prior_weight=1e2)
+        second = draw.laplace(posterior, likelihood_weight=1e-2)
         gap = float(np.abs(first.mean - second.mean).max())
         found = [
             Claim(
@@ -83,7 +81,8 @@ def figure_s4(example: Example) -> Exhibit:
 
 def figure_s5(example: Example) -> Exhibit:
     def claims(draw: Draw) -> list[Claim]:
-        corner, at_one = draw.sweep.corner, draw.tempered(1, likelihood=True).coverage
+        corner = draw.sweep.corner
+        at_one = draw.tempered(1, likelihood=True).coverage
         at_corner = None if corner is None else draw.tempered(corner, likelihood=True).coverage
         is_near_one = corner is not None and 0.3 < corner < 3.3
         fails = f"hold the truth on under {FAILS:.0%} of the bed"

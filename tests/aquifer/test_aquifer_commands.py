@@ -136,6 +136,16 @@ def test_examples_find_their_truth(tmp_path, example, name, truth):
     assert abs(np.log(found["median"] / truth)) < 3 * found["sd_log"] < 1
 
 
+@pytest.mark.parametrize("method", ["gmkf", "smoother"])
+def test_ensembles_find_a_truth_that_is_far_out_in_the_prior(solve, method):
+    case = CASE.replace("median = 10, sd = 0.7, range = 400", "median = 3000, sd = 2")
+    rows = {"x": [[400], [100]], "y": 300, "time": np.geomspace(0.01, 10, 12)}
+    exact = solve(case, "forward", "aquifer.conductivity=10", **rows)[0]["predicted_drawdown"]
+    settings = (f"inference.method={method}", "inference.members=40")
+    _, summary = solve(case, "invert", *settings, **rows, drawdown=exact.reshape(2, -1), sigma=0.01)
+    assert summary["parameters"]["conductivity"]["median"] == pytest.approx(10, rel=0.02)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -39,11 +39,9 @@ def consistent_problem(**options):
 @given(st.integers(2, 12), st.integers(1, 9), st.integers(0, 999))
 def test_the_square_root_update_is_kalmans_on_the_samples_moments(members, data, seed):
     rng = np.random.default_rng(seed)
-    ensemble, matrix, observed = (
-        rng.normal(size=(members, 4)),
-        rng.normal(size=(data, 4)),
-        rng.normal(size=data),
-    )
+    ensemble = rng.normal(size=(members, 4))
+    matrix = rng.normal(size=(data, 4))
+    observed = rng.normal(size=data)
     updated = Update.of(ensemble @ matrix.T - observed, None).apply(ensemble)
     prior = np.cov(ensemble.T)
     gain = prior @ matrix.T @ np.linalg.inv(matrix @ prior @ matrix.T + np.eye(data))
@@ -64,10 +62,8 @@ def test_whitening_is_the_cholesky_factors_inverse(size, samples, seed):
         else gb.Dense(0.0, random_covariance(rng, size))
     )
     noise = add_errors(base, 5 * rng.normal(size=(samples, size)), []).noise.scaled(3)
-    block, root = (
-        rng.normal(size=(2, size)),
-        linalg.cholesky(dense(noise.layout, noise.covariance), lower=True),
-    )
+    block = rng.normal(size=(2, size))
+    root = linalg.cholesky(dense(noise.layout, noise.covariance), lower=True)
     assert_close(noise.whiten(block) @ root.T, block, 1e-9)
 
 

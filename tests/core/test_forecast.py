@@ -50,10 +50,8 @@ def test_a_forecast_learns_its_own_model_error_from_the_data(ensemble):
         if ensemble
         else gb.laplace(posterior).law
     )
-    forecast, (mean, sd) = (
-        gb.forecast(pair.simple, posterior, law, error, groups, stream),
-        exact(range(8)),
-    )
+    forecast = gb.forecast(pair.simple, posterior, law, error, groups, stream)
+    (mean, sd) = exact(range(8))
     np.testing.assert_allclose(
         forecast.quantiles[:, 0], mean + sd * np.array([-1.645, 0, 1.645]), atol=0.15 * sd
     )

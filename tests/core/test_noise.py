@@ -20,14 +20,10 @@ def exponential(places, times, series):
 def test_series_in_time_are_exact(count, sites, seed):
     rng = np.random.default_rng(seed)
     times, sd = np.cumsum(rng.uniform(0.01, 1, count)), rng.uniform(0.5, 2, count)
-    series, places = (
-        np.unique(rng.integers(sites, size=count), return_inverse=True)[1],
-        np.zeros((count, 2)),
-    )
-    noise, exact = (
-        gb.Correlated(gb.Diagonal(0.0, sd), places, times, series),
-        exponential(places, times, series) * np.outer(sd, sd),
-    )
+    series = np.unique(rng.integers(sites, size=count), return_inverse=True)[1]
+    places = np.zeros((count, 2))
+    noise = gb.Correlated(gb.Diagonal(0.0, sd), places, times, series)
+    exact = exponential(places, times, series) * np.outer(sd, sd)
     assert_close(dense(noise.layout, noise.covariance), exact, 1e-9)
     assert_close(noise.precision(exact), np.eye(count), 1e-9)
     assert_close(noise.whiten(np.linalg.cholesky(exact).T), np.eye(count), 1e-9)
@@ -44,10 +40,8 @@ def test_space_and_time_together_are_close(duration):
         np.unique(np.random.default_rng(0).uniform(0, 5, (400 // (duration + 1), 2)), axis=0),
         (duration + 1, 1),
     )
-    times, series = (
-        np.arange(duration + 1.0).repeat(len(places) // (duration + 1)) / 2,
-        np.zeros(len(places), int),
-    )
+    times = np.arange(duration + 1.0).repeat(len(places) // (duration + 1)) / 2
+    series = np.zeros(len(places), int)
     noise = gb.Correlated(gb.Diagonal(np.zeros(len(times)), 1.0), places, times, series)
     # What matters: whitening the true noise leaves it white, in every direction.
     spectrum = np.linalg.eigvalsh(noise.whiten(noise.whiten(exponential(places, times, series)).T))

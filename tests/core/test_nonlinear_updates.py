@@ -72,10 +72,8 @@ def test_far_more_data_than_members_does_not_overfit():
 
 
 def test_a_chaos_holds_the_moments_of_a_lognormal():
-    law, exact = (
-        gb.Chaos.normal(0.2, 0.4, order=9).map(np.exp),
-        stats.lognorm(0.4, scale=np.exp(0.2)),
-    )
+    law = gb.Chaos.normal(0.2, 0.4, order=9).map(np.exp)
+    exact = stats.lognorm(0.4, scale=np.exp(0.2))
     skew = law.third_moments().item() / law.covariance.item() ** 1.5
     np.testing.assert_allclose(
         [law.mean.item(), law.covariance.item(), skew], exact.stats("mvs"), rtol=1e-6

@@ -40,10 +40,8 @@ def test_prolongation_is_its_matrix(comm, size):
     rng = np.random.default_rng(comm.rank)
     rows = sparse.random_array((5 * comm.rank + 5 * (comm.size == 1), size), density=0.5, rng=rng)
     operator = Prolongation(rows, slice_bounds(size, comm.size), comm)
-    whole, loads = (
-        np.random.default_rng(9).normal(size=(3, size)),
-        rng.normal(size=(3, rows.shape[0])),
-    )
+    whole = np.random.default_rng(9).normal(size=(3, size))
+    loads = rng.normal(size=(3, rows.shape[0]))
     np.testing.assert_allclose(operator.apply(layout.local(whole)), whole @ rows.T)
     np.testing.assert_allclose(
         layout.gather(operator.transpose(loads)), comm.allreduce(loads @ rows)

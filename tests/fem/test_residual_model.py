@@ -39,10 +39,8 @@ def diffusion(comm, nonlinear=False, cells=6, outlet=True):
 
 @pytest.mark.parametrize("nonlinear", [False, True])
 def test_conformance_and_the_same_values_on_any_rank_count(comm, nonlinear):
-    (model, prior), (serial, serial_prior) = (
-        diffusion(comm, nonlinear),
-        diffusion(MPI.COMM_SELF, nonlinear),
-    )
+    (model, prior) = diffusion(comm, nonlinear)
+    (serial, serial_prior) = diffusion(MPI.COMM_SELF, nonlinear)
     gb.check_model(model, prior)
     draws, serial_draws = (p.draw(gb.Stream(0), range(2)) for p in (prior, serial_prior))
     assert_close(model(draws), serial(serial_draws), 1e-9)

@@ -40,20 +40,16 @@ def test_flux_and_drag_have_exact_derivatives_and_closed_forms(comm, single):
 
 
 def test_a_block_that_shares_its_rheology_equals_a_loop(comm):
-    section, sensors = (
-        Section.of(slab(), (8, 2)),
-        Sensors(np.array([100, 3333.0]), np.array(["vz", "flux"])),
-    )
+    section = Section.of(slab(), (8, 2))
+    sensors = Sensors(np.array([100, 3333.0]), np.array(["vz", "flux"]))
     joint = gb.Independent(
         matern(section.bed, "beta", mean=7, sd=1, range=5000, comm=comm),
         matern(section.body, "log_rate_change", mean=0, sd=1, range=900, comm=comm),
     )
     model = Glacier(section, glen_n=1, rate_factor=2e-7, comm=comm).model(sensors, joint)
     for first in (0, 12):
-        block, columns = (
-            joint.draw(gb.Stream(0), range(first, first + 12)),
-            joint.layout.columns["log_rate_change"],
-        )
+        block = joint.draw(gb.Stream(0), range(first, first + 12))
+        columns = joint.layout.columns["log_rate_change"]
         block[:, columns] = block[0, columns]
         assert_close(model(block), np.array([model.predict(row) for row in block]), 1e-9)
 

@@ -97,10 +97,8 @@ def test_on_figure_s1_bae_holds_the_truth_and_cem_does_not(tmp_path):
         assert done.returncode == 0, done.stderr
         posterior = read_csv(tmp_path / name / "posterior.csv")
         error = posterior["mean"] - 7 - np.sin(2 * np.pi * posterior["x"] / 10_000)
-        coverage[name], sd[name] = (
-            np.mean(np.abs(error) < 2 * posterior["sd"]),
-            posterior["sd"].mean(),
-        )
+        coverage[name] = np.mean(np.abs(error) < 2 * posterior["sd"])
+        sd[name] = posterior["sd"].mean()
     print(coverage, sd)
     assert coverage["bae"] >= 0.9 and sd["bae"] < 0.5 and coverage["cem"] < 0.6
     assert read_summary(tmp_path / "bae")["model_error"]["outweighs_noise"]

@@ -71,7 +71,8 @@ def calibration_findings(
         "share_passing_checks": result.passed.mean(),
     }
     for name, score in scores.items():
-        coverage, margin = score["coverage_95"], max(2 * score["coverage_95_error"], 0.02)
+        coverage = score["coverage_95"]
+        margin = max(2 * score["coverage_95_error"], 0.02)
         judged = (
             "too narrow"
             if coverage < 0.95 - margin

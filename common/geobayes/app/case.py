@@ -90,10 +90,8 @@ class Inference(Keys):
 
     def idle_keys(self) -> list[str]:
         """A note on the keys that are set, but belong to another method."""
-        search, sampling = (
-            {"solver", "max_iterations"},
-            {"proposal", "chains", "chain_length", "step_size"},
-        )
+        search = {"solver", "max_iterations"}
+        sampling = {"proposal", "chains", "chain_length", "step_size"}
         ensemble = {"members", "steps", "inflation", "localisation"}
         used = {
             "laplace": search,

@@ -170,10 +170,8 @@ def _on_floats(function: Any) -> Callable[..., Array]:
 
 
 def _by_zone(given: Mapping[str, float], places: Places) -> Array:
-    values, listed = (
-        np.full(places.coordinates["x"].shape, np.nan),
-        ", ".join(places.zones) or "none",
-    )
+    values = np.full(places.coordinates["x"].shape, np.nan)
+    listed = ", ".join(places.zones) or "none"
     for name, value in given.items():
         members = places.zones[find_name(name, places.zones, "zone")]
         if (clash := members & ~np.isnan(values) & (values != value)).any():
@@ -208,10 +206,8 @@ def _interpolate(field: FieldTable, names: list[str], places: Places) -> Array:
     # A field on a line has no second axis, whatever other columns its table has.
     if "y" in positions or len(np.unique(positions["x"])) < len(positions["x"]):
         axes += [name for name in positions if name != "x" and name in table][-1:]
-    points, values = (
-        np.column_stack([table.complete(name) for name in axes]),
-        table.complete(column),
-    )
+    points = np.column_stack([table.complete(name) for name in axes])
+    values = table.complete(column)
     _, first, same = np.unique(points, axis=0, return_index=True, return_inverse=True)
     table.require(
         values == values[first[same]], column, "contradicts a row at the same place. Keep one"
@@ -240,7 +236,8 @@ def _scattered(points: Array, values: Array, wanted: Array) -> tuple[Array, Mask
     """Outside the rows' hull the nearest row holds, and covers about one spacing of rows."""
     from scipy import interpolate, spatial
 
-    origin, size = points.min(axis=0), np.maximum(np.ptp(points, axis=0), 1e-300)
+    origin = points.min(axis=0)
+    size = np.maximum(np.ptp(points, axis=0), 1e-300)
     points, wanted = (points - origin) / size, (wanted - origin) / size
     try:
         result = interpolate.LinearNDInterpolator(points, values)(wanted)

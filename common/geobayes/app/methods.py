@@ -31,12 +31,10 @@ class Method:
     """A case's way from data to a posterior. Making it draws the first error samples."""
 
     def __init__(self, case: Case, inversion: Inversion, groups: Groups) -> None:
-        self._case, self._inversion, self._groups, self._stream = (
-            case,
-            inversion,
-            groups,
-            Stream(case.seed),
-        )
+        self._case = case
+        self._inversion = inversion
+        self._groups = groups
+        self._stream = Stream(case.seed)
         keys, error = case.inference, case.model_error
         self._posterior = dataclasses.replace(
             inversion.posterior,
@@ -55,7 +53,8 @@ class Method:
 
     def sweep(self) -> Sweep:
         posterior = next(self._with_errors([self._posterior], self._groups))[0]
-        keys, options = self._case.lcurve or LCurve(), self._case.inference
+        keys = self._case.lcurve or LCurve()
+        options = self._case.inference
         alphas = np.geomspace(keys.smallest, keys.largest, keys.count).tolist()
         return temper(
             posterior,
@@ -66,7 +65,8 @@ class Method:
         )
 
     def forecast(self, estimate: Estimate) -> Forecast | None:
-        model, stream = self._inversion.models.simple, self._stream.child("forecast")
+        model = self._inversion.models.simple
+        stream = self._stream.child("forecast")
         if model.data_size == len(estimate.posterior.data):
             return None
         return forecast(

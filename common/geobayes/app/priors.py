@@ -115,7 +115,9 @@ class PriorPlan:
         spread, mesh, name = self.spread, self.mesh, self.name
         if self.sd is None:
             assert spread.gamma is not None and spread.delta is not None
-            gamma, delta, robin = spread.gamma, spread.delta, bool(spread.robin)
+            gamma = spread.gamma
+            delta = spread.delta
+            robin = bool(spread.robin)
             return bilaplacian(
                 mesh, name, mean=self.mean, gamma=gamma, delta=delta, robin=robin, comm=comm
             )

@@ -50,7 +50,8 @@ class Readings:
         )
         which, rows = which[order], rows[order]
         kinds = _labels(which, np.unique(tests, return_inverse=True)[1][rows])
-        quantity, dropped = np.array(present, str)[which], cells.size - len(rows)
+        quantity = np.array(present, str)[which]
+        dropped = cells.size - len(rows)
         return cls(
             table,
             quantities,
@@ -79,7 +80,8 @@ class Readings:
         """As [observations] describes it. A sigma that is to be estimated starts from a guess."""
         guess = 0.05 * (np.std(self.values) or 1.0) if len(self.values) else 1.0
         white = self.white_noise(guess if keys.sigma == "estimate" else keys.sigma)
-        length, time = keys.correlation_length, getattr(keys, "correlation_time", None)
+        length = keys.correlation_length
+        time = getattr(keys, "correlation_time", None)
         if not (length or time):
             return white
         series = _labels(
@@ -113,7 +115,8 @@ class Readings:
                     f"{table.path}: {quantity} has no uncertainty. Add a column named sigma or "
                     f"sigma_{quantity}, or set observations.sigma in the case file."
                 )
-            chosen, column = self.quantity == quantity, table.numbers(name)
+            chosen = self.quantity == quantity
+            column = table.numbers(name)
             needed = np.isin(np.arange(len(column)), self.rows[chosen])
             table.require((column > 0) | ~needed, name, "is not an sd above zero. Give one")
             sds[chosen] = column[self.rows[chosen]]

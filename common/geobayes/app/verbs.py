@@ -105,10 +105,8 @@ class Job:
         study, folder, groups, inversion = self._pose(case, output)
         with self._timed("inference"):
             result = Method(study.case, inversion, groups).calibration(trials)
-        parts, predictions = (
-            list(inversion.posterior.prior.layout.columns),
-            list(inversion.targets.units),
-        )
+        parts = list(inversion.posterior.prior.layout.columns)
+        predictions = list(inversion.targets.units)
         self._finish(
             f"Calibration of {case}",
             study,

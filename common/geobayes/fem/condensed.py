@@ -92,7 +92,9 @@ class CondensedModel(Model):
 
     def _varying(self, parameters: Array) -> tuple[Array, Array]:
         self.full.assign(parameters)
-        values, size, comm = self._term.values(), len(self._kept), self.layout.comm
+        values = self._term.values()
+        size = len(self._kept)
+        comm = self.layout.comm
         matrix = np.bincount(self._places, self._projection(values), size**2).reshape(size, size)
         load = (self._term.with_values(values) @ self.full.problem.offset) @ self._spread
         return sum_over(comm, matrix), sum_over(comm, load)

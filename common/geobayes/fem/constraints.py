@@ -63,7 +63,8 @@ class Constraints:
 
         `shift` carries the first side onto the second, where it is not straight along the axis.
         """
-        points, component = dof_coordinates(self.space), component_of_dofs(self.space)
+        points = dof_coordinates(self.space)
+        component = component_of_dofs(self.space)
         low = min(self._comm.allgather(points[:, axis].min(initial=np.inf)))
         high = max(self._comm.allgather(points[:, axis].max(initial=-np.inf)))
         offset = (high - low) * np.eye(points.shape[1])[axis] if shift is None else np.array(shift)

@@ -38,11 +38,13 @@ def matern(
     `mean` and `sd` are numbers, or have a value for each node. A range for each axis makes the
     field anisotropic, and `angle` turns the first axis toward the second, in degrees.
     """
-    ranges, axes = np.asarray(range, float), np.eye(mesh.points.shape[1])
+    ranges = np.asarray(range, float)
+    axes = np.eye(mesh.points.shape[1])
     if ranges.size not in (1, len(axes)) or not (ranges > 0).all() or not np.all(np.greater(sd, 0)):
         raise InputError(f"{name}: sd and range must be above zero, with one range or {len(axes)}.")
     if angle:
-        cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+        cos = np.cos(np.radians(angle))
+        sin = np.sin(np.radians(angle))
         axes[:2, :2] = [[cos, -sin], [sin, cos]]
     # In these coordinates the range is 1 in every direction: sqrt(8 nu gamma / delta) = 1.
     unit = dataclasses.replace(mesh, points=(mesh.points - mesh.points[0]) @ axes / ranges)
@@ -126,10 +128,8 @@ class _EllipticField(Gaussian):
         return self._sd**2
 
     def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
-        cells, corners = (
-            own_slice(len(self._mesh.cells), self.layout.comm),
-            self._mesh.dimension + 1,
-        )
+        cells = own_slice(len(self._mesh.cells), self.layout.comm)
+        corners = self._mesh.dimension + 1
         white = stream.normal(members, slice(cells.start * corners, cells.stop * corners))
         return self._scale * self._operator_solver.solve(self._mass_root.transpose(white))
 

@@ -57,7 +57,8 @@ def locate(mesh: dolfinx.mesh.Mesh, points: Array) -> tuple[Indices, Indices, Ar
     tree = dolfinx.geometry.bb_tree(mesh, topology.dim, padding=padding, entities=owned)
     in_space = np.pad(points, [(0, 0), (0, 3 - geometry.dim)])
     boxes = dolfinx.geometry.compute_collisions_points(tree, in_space)
-    point, cell = np.repeat(np.arange(len(points)), np.diff(boxes.offsets)), boxes.array
+    point = np.repeat(np.arange(len(points)), np.diff(boxes.offsets))
+    cell = boxes.array
 
     # A cell's box is larger than the cell, so the reference coordinates decide.
     reference = _pull_back(mesh, corners[cell], points[point])

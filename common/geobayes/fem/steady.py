@@ -36,7 +36,8 @@ class SteadyProblem:
         self.prolongation, self.offset = (constraints or Constraints(space)).resolve()
         jacobian = ufl.algorithms.expand_derivatives(ufl.derivative(residual, state))
         self.is_linear = state not in jacobian.coefficients()
-        self._vector, self._matrix = LocalVector(residual), LocalMatrix(jacobian)
+        self._vector = LocalVector(residual)
+        self._matrix = LocalMatrix(jacobian)
         self._projection = Projection(self._matrix, self.prolongation.matrix)
         numbers = component_of_dofs(space)
         self._component_dofs = [np.flatnonzero(numbers == i) for i in range(len(components(space)))]
@@ -100,7 +101,8 @@ class SteadyProblem:
                 break
             # The first step from rest is whole, to satisfy linear equations such as div u = 0.
             search = size > 1e-6 and (count > 0 or start is not None or self.kind == "general")
-            residual, last_size = self._advance(change, residual, search), size
+            residual = self._advance(change, residual, search)
+            last_size = size
         else:
             raise SolveError(f"Newton's method did not converge in {MAX_STEPS} steps.")
         self._last_solution = dofs.copy()
@@ -108,8 +110,10 @@ class SteadyProblem:
     def _advance(self, change: Array, residual: Array, search: bool) -> Array:
         """Moves the state along `change`, and returns the new residual."""
         dofs = self.state.x.array
-        origin, direction = dofs.copy(), self.prolongation.apply(change)
-        slope, norm = self._dot(residual, change), self._dot(residual, residual)
+        origin = dofs.copy()
+        direction = self.prolongation.apply(change)
+        slope = self._dot(residual, change)
+        norm = self._dot(residual, residual)
         length = 1.0
         for _ in range(30):
             dofs[:] = origin + length * direction

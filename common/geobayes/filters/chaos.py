@@ -36,19 +36,15 @@ class Chaos:
         """Independent Gaussian components, each on its own germ."""
         means = np.atleast_1d(np.asarray(mean, float))
         coefficients = np.zeros((len(multi_indices(len(means), order)), len(means)))
-        coefficients[0], coefficients[1 : len(means) + 1] = (
-            means,
-            np.asarray(sd) * np.eye(len(means)),
-        )
+        coefficients[0] = means
+        coefficients[1 : len(means) + 1] = np.asarray(sd) * np.eye(len(means))
         return cls(coefficients, len(means), order)
 
     @classmethod
     def of_sample(cls, values: Array, order: int) -> Chaos:
         """The quantile function of some numbers, on one germ."""
-        jumps, cuts = (
-            np.diff(np.sort(values)),
-            special.ndtri(np.arange(1, len(values)) / len(values)),
-        )
+        jumps = np.diff(np.sort(values))
+        cuts = special.ndtri(np.arange(1, len(values)) / len(values))
         # From c upward, H_n times the density integrates to H_(n-1)(c) density(c) / sqrt(n).
         density = np.exp(-(cuts**2) / 2) / np.sqrt(2 * np.pi)
         higher = (
@@ -85,7 +81,8 @@ class Chaos:
     def update(self, predicted: Chaos, noise: Gaussian, data: Array) -> Chaos:
         """The linear update, by a symmetric square root: no new germs, and the skew stays."""
         # These members have the expansions' own means and covariances.
-        terms, scale = len(self.coefficients) - 1, np.sqrt(len(self.coefficients) - 1.5)
+        terms = len(self.coefficients) - 1
+        scale = np.sqrt(len(self.coefficients) - 1.5)
 
         def members(chaos: Chaos) -> Array:
             return chaos.mean + scale * np.vstack([chaos.coefficients[1:], -chaos.coefficients[1:]])
@@ -108,9 +105,11 @@ class Chaos:
     ) -> Chaos:
         """x_a = x_f + phi(y_obs) - phi(y_f), with phi of this degree. Each datum adds a germ."""
         nodes, weights = _quadrature(self.germs + len(data), self.order * degree + 1)
-        x, own = self.at(nodes[:, : self.germs]), predicted.at(nodes[:, : self.germs])
+        x = self.at(nodes[:, : self.germs])
+        own = predicted.at(nodes[:, : self.germs])
         y = noise.whiten(own + noise.mean - data) + nodes[:, self.germs :]  # so y_obs is 0
-        scale, root = np.sqrt(weights @ y**2), np.sqrt(weights)[:, None]
+        scale = np.sqrt(weights @ y**2)
+        root = np.sqrt(weights)[:, None]
         terms = ((y / scale)[:, None, :] ** multi_indices(len(data), degree)).prod(axis=-1)
         norms = np.linalg.norm(root * terms, axis=0)
         phi = np.linalg.lstsq(root * terms / norms, root * x)[0] / norms[:, None]

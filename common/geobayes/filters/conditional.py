@@ -54,9 +54,11 @@ def multi_indices(variables: int, degree: int) -> Indices:
 
 def _regress(targets: Array, data: Array, ranks: Array) -> Array:
     """The best ridge regression's values at each member's data, and last at the observed ones."""
-    count, scale = len(targets), np.maximum(targets.var(axis=0), 1e-300)
+    count = len(targets)
+    scale = np.maximum(targets.var(axis=0), 1e-300)
     plain = (targets**2 / scale).sum(axis=1) * (count / (count - 1)) ** 2
-    best, best_error = np.zeros((count + 1, targets.shape[1])), plain.mean()
+    best = np.zeros((count + 1, targets.shape[1]))
+    best_error = plain.mean()
     for used, degree in itertools.product(_COMPONENTS, (1, 2, 3, 5, 8, 15, MAX_DEGREE)):
         if used > data.shape[1] or math.comb(used + degree, used) > min(MAX_TERMS, count / 10):
             continue
@@ -84,7 +86,8 @@ def _rescale(residuals: Array, ranks: Array) -> Array:
     count = len(residuals)
     variances, axes = linalg.eigh(residuals.T @ residuals / count)
     kept = variances > 1e-12 * variances[-1]
-    root, size = axes[:, kept] * np.sqrt(variances[kept]), kept.sum()
+    root = axes[:, kept] * np.sqrt(variances[kept])
+    size = kept.sum()
     white = residuals @ (axes[:, kept] / np.sqrt(variances[kept]))
 
     def local(member: int, used: int, neighbours: int) -> Array:
@@ -105,7 +108,8 @@ def _rescale(residuals: Array, ranks: Array) -> Array:
         )
         errors = surprise + np.linalg.slogdet(spreads)[1]
         if errors.mean() < best_error and _is_better(errors, plain):
-            best, best_error = local(count, used, neighbours), errors.mean()
+            best = local(count, used, neighbours)
+            best_error = errors.mean()
     values, vectors = linalg.eigh(best)
     return white @ (vectors * np.sqrt(values)) @ vectors.T @ root.T
 

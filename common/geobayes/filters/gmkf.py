@@ -12,17 +12,16 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
-from scipy.spatial import distance
 
 from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError, SolveError
 from geobayes.evolution import Evolution
-from geobayes.filters.conditional import conditional_update
+from geobayes.filters.analysis import Analysis, Localisation, new_bystanders, nonlinear_step
 from geobayes.filters.ensemble import Ensemble
-from geobayes.filters.update import Update, gaspari_cohn, honest_inflation, inflate
+from geobayes.filters.schedule import next_power, windows_of
+from geobayes.filters.update import Update
 from geobayes.parallel.groups import Groups
-from geobayes.parallel.layout import Layout, sum_over
-from geobayes.parallel.members import map_columns, own_members
+from geobayes.parallel.members import own_members
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
 
@@ -30,9 +29,6 @@ from geobayes.posterior import Posterior
 type Form = Literal["square-root", "perturbed", "ce", "cev"]
 
 MAX_FAILED_SHARE = 0.05
-_BYSTANDERS = 200
-_NONLINEAR_DIRECTIONS = 8
-_CHUNK_ENTRIES = 2_000_000  # of a gain matrix held at once
 
 
 @dataclass(frozen=True)
@@ -110,22 +106,6 @@ def smoother(
     return gmkf(posterior, groups, settings, stream=stream)
 
 
-def next_power(residuals: Array, done: float) -> float:
-    """The largest power of the likelihood that a linear update can be trusted with.
-
-    It keeps the members' tempered misfit, or its spread, to what noise alone would give (Iglesias
-    and Yang's controller). Powers never fall below half the sum so far, which bounds their number.
-    """
-    misfits, count = (residuals**2).sum(axis=1), residuals.shape[1]
-    trusted = (
-        max(count / misfits.mean(), np.sqrt(2 * count) / misfits.std())
-        if misfits.std() > 0
-        else 1.0
-    )
-    power = max(trusted, done / 2, 1e-12)
-    return 1 - done if done + 1.25 * power >= 1 else float(power)
-
-
 @dataclass
 class _Run:
     """`parameters` and `states` hold this group's members. `predicted` holds everyone's."""
@@ -158,12 +138,11 @@ class _Run:
         self.states: Array | None = None
         self.time = self.evolution.start if self.evolution else 0.0
         self.predicted = np.zeros((settings.members, model.data_size))
-        white = self.stream.child("bystanders").normal(
-            range(settings.members), slice(0, _BYSTANDERS)
-        )
-        self.bystanders = (white - white.mean(axis=0)) / white.std(axis=0, ddof=1)
+        self.bystanders = new_bystanders(self.stream.child("bystanders"), settings.members)
+        sensors = np.zeros((model.data_size, 0)) if model.data_places is None else model.data_places
+        self.localisation = Localisation(settings.localisation, sensors)
         times = model.times if isinstance(model, Evolution) else np.arange(float(model.data_size))
-        self.windows = _windows(times, settings.windows)
+        self.windows = windows_of(times, settings.windows)
 
     def assimilate(self, window: slice, title: str) -> list[float]:
         if self.evolution and (noise := self.settings.process_noise):
@@ -268,88 +247,22 @@ class _Run:
         return self.noise.whiten(self.posterior.residual(self.predicted[self.alive]))[:, window]
 
     def _update(self, update: Update, window: slice, power: float) -> None:
-        radius, places, alive = (
-            self.settings.localisation,
-            self.posterior.model.data_places,
-            self.alive,
+        settings = self.settings
+        stated = settings.inflation and settings.inflation**power
+        analysis = Analysis(update, window, self.alive, self.localisation, self.bystanders, stated)
+        self.inflation *= analysis.needed_inflation
+        self.parameters = analysis.of_members(
+            self.parameters, self.posterior.prior.layout, self.groups
         )
-        sensors = np.zeros((self.predicted.shape[1], 0)) if places is None else places
-
-        def taper(where: Array) -> Array | None:
-            # A single value is nowhere, so every datum reaches it.
-            return (
-                gaspari_cohn(np.nan_to_num(distance.cdist(sensors[window], where)), radius)
-                if radius
-                else None
+        if settings.form in ("ce", "cev"):
+            stream = self.stream.child("directions")
+            self.parameters = nonlinear_step(
+                self.ensembles()[0], update, stream, variance=settings.form == "cev"
             )
-
-        stated = self.settings.inflation and self.settings.inflation**power
-        among_sensors = taper(sensors[np.linspace(0, len(sensors) - 1, _BYSTANDERS).astype(int)])
-        moved = update.apply(self.bystanders[alive], among_sensors)
-        excess = (honest_inflation(moved) - 1) / max(
-            np.mean(update.exposure(among_sensors)), 1e-300
-        )
-
-        def change(columns: Array, where: Array) -> Array:
-            updated, width = columns.copy(), max(_CHUNK_ENTRIES // (window.stop - window.start), 1)
-            for first in range(0, columns.shape[1], width):
-                chunk = slice(first, first + width)
-                weights = taper(where[chunk])
-                factor = stated or 1 + excess * update.exposure(weights)
-                updated[alive, chunk] = inflate(
-                    update.apply(columns[alive, chunk], weights), factor
-                )
-            return updated
-
-        def spread_change(block: Array, layout: Layout) -> Array:
-            where = layout.places(sensors.shape[1]) if radius else np.zeros((layout.local_size, 0))
-            return map_columns(
-                self.groups, block, len(alive), lambda part, own: change(part, where[own])
-            )
-
-        self.inflation *= honest_inflation(moved)
-        self.bystanders[alive] = inflate(moved, 1 + excess * update.exposure(among_sensors))
-        self.parameters = spread_change(self.parameters, self.posterior.prior.layout)
-        if self.settings.form in ("ce", "cev"):
-            self._condition(update)
         if self.evolution and self.states is not None:
-            self.states = spread_change(self.states, self.evolution.state_layout)
-        if self.evolution and (self.settings.process_noise or not self.noise.is_white):
+            self.states = analysis.of_members(self.states, self.evolution.state_layout, self.groups)
+        if self.evolution and (settings.process_noise or not self.noise.is_white):
             past = slice(0, window.stop)  # these cannot be run again, so they join the state
-            self.predicted[:, past] = change(self.predicted[:, past], sensors[past])
-
-    def _condition(self, update: Update) -> None:
-        """The nonlinear update, along the ensemble's few widest directions."""
-        law, alive = self.ensembles()[0], self.alive
-        own = alive[self.own]
-        anomalies = (self.parameters[own] - law.mean) / np.maximum(law.sd(), 1e-300)
-        count = min(_NONLINEAR_DIRECTIONS, law.layout.size, alive.sum() - 1)
-        rows = np.cumsum(alive)[self.own][own] - 1  # ours, among the usable members
-
-        def regression(scores: Array) -> Array:
-            return sum_over(self.groups.across, scores[rows].T @ anomalies)
-
-        scores = self.stream.child("directions").normal(
-            np.flatnonzero(alive).tolist(), slice(0, count)
-        )
-        for _ in range(2):  # power iterations
-            images = law.layout.inner(anomalies, regression(scores))
-            scores = np.linalg.qr(np.vstack(self.groups.across.allgather(images)))[0]
-        forecasts = -update.innovations @ update.right.T  # so the observed data are 0
-        variance = self.settings.form == "cev"
-        moved = conditional_update(
-            scores, forecasts, np.zeros(forecasts.shape[1]), variance=variance
-        )
-        self.parameters[own] += (
-            self.groups.agree(moved - scores)[rows] @ regression(scores) * law.sd()
-        )
-
-
-def _windows(times: Array, most: int | None) -> list[slice]:
-    """Runs of about equally many data. Data that share a time stay together."""
-    if (np.diff(times) < 0).any():
-        raise InputError("A filter needs its data in order of time. Sort the sensors.")
-    ends = np.append(np.flatnonzero(np.diff(times)) + 1, len(times))
-    if most is not None and len(ends) > most:
-        ends = np.unique(ends[np.searchsorted(ends, np.arange(1, most + 1) * len(times) / most)])
-    return [slice(int(first), int(stop)) for first, stop in zip([0, *ends], ends, strict=False)]
+            self.predicted[:, past] = analysis.of_columns(
+                self.predicted[:, past], self.localisation.sensors[past]
+            )

@@ -31,7 +31,8 @@ class Update:
         With standard normal `perturbations`, y_f includes a draw of the noise. Without them this
         is the symmetric square-root form, which reaches the same covariance with no draws.
         """
-        mean, scale = residuals.mean(axis=0), np.sqrt(len(residuals) - 1)
+        mean = residuals.mean(axis=0)
+        scale = np.sqrt(len(residuals) - 1)
         left, singular, right = linalg.svd(
             (residuals - mean) / scale, full_matrices=False, lapack_driver="gesvd"
         )

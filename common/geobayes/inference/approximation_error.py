@@ -96,7 +96,8 @@ class ErrorSampler:
     ) -> None:
         if samples < 2:
             raise InputError("A covariance needs at least 2 samples.")
-        self.pair, self._stream = pair, stream.child("approximation error")
+        self.pair = pair
+        self._stream = stream.child("approximation error")
         scouts = [round(share * samples) for share in SCOUTING]
         if method == "prior" or min(scouts) < MIN_SCOUTS:
             scouts = []
@@ -108,7 +109,8 @@ class ErrorSampler:
         self, posteriors: Sequence[Posterior], groups: Groups, *, unknown_noise: bool = False
     ) -> Iterator[ApproximationError]:
         """With `unknown_noise`, the size of each posterior's noise is estimated along the way."""
-        tables, posteriors = [self._first] * len(posteriors), list(posteriors)
+        tables = [self._first] * len(posteriors)
+        posteriors = list(posteriors)
         starts: list[Array | None] = [None] * len(posteriors)
 
         def widen(number: int) -> ApproximationError:
@@ -187,7 +189,8 @@ class ErrorSampler:
         batch = 4 if len(laws) == 1 else 32
         table = groups.deal(len(members), work, batch=batch, title="Model error")
         widths = [width] * len(laws) + [0 if rows is None else len(rows) for rows in controls]
-        pieces, found = np.split(table, np.cumsum(widths)[:-1], axis=1), []
+        pieces = np.split(table, np.cumsum(widths)[:-1], axis=1)
+        found = []
         for errors, scores in zip(pieces[: len(laws)], pieces[len(laws) :], strict=True):
             solved = np.isfinite(errors).all(axis=1)
             failed = np.array(members)[~solved].tolist()

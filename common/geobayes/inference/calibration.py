@@ -52,8 +52,11 @@ def calibrate(
     batch: int = 1,
 ) -> Calibration:
     """Truths come from `pair`'s joint prior and accurate model. `solve` gets `batch` at a time."""
-    layout, count, alone = posterior.prior.layout, len(posterior.data), Groups.single(groups.comm)
-    extra, parts = pair.accurate.data_size - count, len(layout.parts)
+    layout = posterior.prior.layout
+    count = len(posterior.data)
+    alone = Groups.single(groups.comm)
+    extra = pair.accurate.data_size - count
+    parts = len(layout.parts)
 
     def score(truth: Array, further: Array, outcome: Outcome) -> Array:
         whole = layout.gather(np.array([truth - outcome.law.mean, outcome.law.sd()]))

@@ -28,7 +28,8 @@ class Check:
 
 def residual_size(posterior: Posterior, predicted: Array, slack: float = 1.0) -> Check:
     """The RMS of the whitened residual. Noise alone gives 1, or a little less after a fit."""
-    squares, count = posterior.likelihood_weight * posterior.misfit(predicted), len(predicted)
+    squares = posterior.likelihood_weight * posterior.misfit(predicted)
+    count = len(predicted)
     return Check(
         float(np.sqrt(squares / count)), bool(special.chdtrc(count, squares / slack) > UNLIKELY)
     )
@@ -57,7 +58,8 @@ def prior_conflict(
     passed = worst < -special.ndtri(UNLIKELY / 2)
     if fit is not None and len(fit.eigenvalues):
         # The MAP's squared prior norm is a weighted sum of chi-squares (Laurent and Massart).
-        shares, level = fit.eigenvalues / (1 + fit.eigenvalues), -np.log(UNLIKELY)
+        shares = fit.eigenvalues / (1 + fit.eigenvalues)
+        level = -np.log(UNLIKELY)
         limit = shares.sum() + 2 * np.sqrt(level * shares @ shares) + 2 * level * shares.max()
         passed &= posterior.prior_weight * posterior.prior_distance(law.mean) < limit
     return Check(float(worst), bool(passed))

@@ -44,18 +44,19 @@ def forecast(
     With model error they are wrong too, and in step with the data. So the residual tells of their
     error: q = Q(m) + mean error + K (data - F(m) - its mean error) + a rest, with K by regression.
     """
-    count, extra = len(posterior.data), model.data_size - len(posterior.data)
-    gain, shift, rest = np.zeros((extra, count)), np.zeros(extra), np.zeros((extra, extra))
+    count = len(posterior.data)
+    extra = model.data_size - len(posterior.data)
+    gain = np.zeros((extra, count))
+    shift = np.zeros(extra)
+    rest = np.zeros((extra, extra))
     if error is not None:
         shift = error.further_errors.mean(axis=0)
         scaled = (error.further_errors - shift) * error.inflation / (len(error.errors) - 1)
         cross = scaled.T @ (error.errors - error.errors.mean(axis=0))
         gain = error.noise.precision(cross)
         rest = scaled.T @ error.further_errors - gain @ cross.T
-    weights, offset = (
-        np.hstack([-gain, np.eye(extra)]),
-        shift + gain @ (posterior.data - posterior.noise.mean),
-    )
+    weights = np.hstack([-gain, np.eye(extra)])
+    offset = shift + gain @ (posterior.data - posterior.noise.mean)
 
     if isinstance(law, Ensemble):
         values = law.map(model) @ weights.T + offset

@@ -44,8 +44,11 @@ def find_map(
     max_iterations: int,
 ) -> MapEstimate:
     """Stops when the next step is shorter than `tolerance`, measured in posterior sds."""
-    layout, prior_sd = posterior.prior.layout, posterior.tempered_prior.sd()
-    point, stepper, distance = _evaluate(posterior, start, groups), _Stepper(), np.inf
+    layout = posterior.prior.layout
+    prior_sd = posterior.tempered_prior.sd()
+    point = _evaluate(posterior, start, groups)
+    stepper = _Stepper()
+    distance = np.inf
     costs = [point.cost]
     with groups.progress_bar("MAP") as bar:
         while True:

@@ -52,7 +52,8 @@ class MatrixFreeHessian(Hessian):
             probes -= self.layout.inner(probes, duals) @ basis
             images = self._shared_action(probes)
             new, new_duals, left_out = self._new_directions(images, basis, duals, most - len(basis))
-            basis, duals = np.vstack([basis, new]), np.vstack([duals, new_duals])
+            basis = np.vstack([basis, new])
+            duals = np.vstack([duals, new_duals])
             if left_out < NEGLIGIBLE_EIGENVALUE or len(basis) == most:
                 break
         if len(basis) == 0:

@@ -48,7 +48,8 @@ class Chains:
 
 
 def evaluate(posterior: Posterior, reference: Gaussian, parameters: Array) -> State:
-    predicted, departure = posterior.model.predict(parameters), parameters - reference.mean
+    predicted = posterior.model.predict(parameters)
+    departure = parameters - reference.mean
     cost = posterior.cost(parameters, predicted)
     own = reference.layout.dot(departure, reference.precision(departure[None])[0]) / 2
     return State(parameters, predicted, cost, cost - own)
@@ -88,26 +89,23 @@ def mcmc(
 ) -> Chains:
     """Each chain first takes length / 2 further steps, to settle and to tune its step size."""
     law = reference or posterior.tempered_prior
-    groups, warm_up = groups or Groups.single(law.layout.comm), length // 2
+    groups = groups or Groups.single(law.layout.comm)
+    warm_up = length // 2
     kept = set(
         (warm_up + np.linspace(0, length - 1, min(length, MAX_KEPT)).round().astype(int)).tolist()
     )
 
     def run(numbers: range) -> Array:
         keys = stream.child(f"chain {numbers[0]}")
-        state, size = (
-            evaluate(posterior, law, law.mean if start is None else start),
-            step_size or 0.5,
-        )
+        state = evaluate(posterior, law, law.mean if start is None else start)
+        size = step_size or 0.5
         uniforms = keys.child("accept").uniform([0], slice(0, warm_up + length))[0]
         rows, accepted = [], 0
         for first in range(0, warm_up + length, 50):
             counts = range(first, min(first + 50, warm_up + length))
             for count, deviation in zip(counts, law.deviations(keys, counts), strict=True):
-                previous, state = (
-                    state,
-                    step(posterior, law, state, size, deviation, uniforms[count]),
-                )
+                previous = state
+                state = step(posterior, law, state, size, deviation, uniforms[count])
                 moved = state is not previous
                 if count < warm_up and step_size is None:
                     size = min(

@@ -51,7 +51,8 @@ def estimate_noise(
         change, freedom = groups.agree(
             (float((pull * noise.covariance(pull)).sum()) / freedom, freedom)
         )
-        previous, factor = factor, max(factor * float(np.clip(change, 1e-2, 1e2)), SMALLEST_FACTOR)
+        previous = factor
+        factor = max(factor * float(np.clip(change, 1e-2, 1e2)), SMALLEST_FACTOR)
         if abs(factor / previous - 1) < 0.01:
             break
     # The estimate is itself uncertain, which gives Student's t: match its variance.

@@ -20,7 +20,8 @@ def predict(
     if isinstance(law, Ensemble):
         outputs = law.map(model)
         return outputs.mean(axis=0), outputs.std(axis=0, ddof=1)
-    linearization, size = groups.attempt(lambda: model.linearize(law.mean)), law.layout.size
+    linearization = groups.attempt(lambda: model.linearize(law.mean))
+    size = law.layout.size
     if size <= DRAWS:  # then the exact answer costs less
         identity = law.layout.local(np.eye(size))
         variance = (linearization.jvp(identity) * linearization.jvp(law.covariance(identity))).sum(

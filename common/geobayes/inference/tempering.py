@@ -67,7 +67,9 @@ def temper(
 ) -> Sweep:
     """Solves from the largest alpha down, each from the last MAP. `options` go to `laplace`."""
     groups = groups or Groups.single(posterior.prior.layout.comm)
-    rising, results, start = np.sort(np.array(alphas, float)), [], None
+    rising = np.sort(np.array(alphas, float))
+    results = []
+    start = None
     for alpha in rising[::-1]:
         tempered = replace(posterior, prior_weight=alpha * posterior.prior_weight)
         results.append(laplace(tempered, groups, start=start, **options))

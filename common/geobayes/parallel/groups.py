@@ -74,6 +74,7 @@ class Groups:
             everyone = self.across.allgather(blocks) if self.count > 1 else [blocks]
             rows = [_unwrap(block) for blocks in everyone for block in blocks]
             bar.update(count - bar.n)
+            bar.refresh()
         return np.concatenate(rows)
 
     def agree[T](self, value: T) -> T:
@@ -99,6 +100,7 @@ class Groups:
             disable=not (self._progress and title),
             mininterval=0.1 if sys.stderr.isatty() else 1.0,
             ncols=80,
+            leave=False,
             unit="",
             bar_format=None if total else "{desc}: step {n} [{elapsed}{postfix}]",
         )

@@ -25,7 +25,8 @@ def map_columns(
     across, width = groups.across, block.shape[1]
     if across.size == 1:
         return change(block, slice(0, width))
-    cuts, own = slice_bounds(width, across.size), own_slice(width, across)
+    cuts = slice_bounds(width, across.size)
+    own = own_slice(width, across)
     sent_counts = len(block) * np.diff(cuts)
     received_counts = np.diff(slice_bounds(count, across.size)) * (own.stop - own.start)
     pieces = np.concatenate([piece.ravel() for piece in np.split(block, cuts[1:-1], axis=1)])
