@@ -14,7 +14,7 @@ from geobayes import InputError
 from geobayes.arrays import Array, Indices, Mask
 
 # With no radius given, a reading this near a pumping well's centre is taken to be inside it, in m.
-INSIDE_A_WELL = 0.05
+INSIDE_A_WELL = 0.01
 _ANGLES, _RINGS = 16, 4
 
 

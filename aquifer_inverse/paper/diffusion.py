@@ -151,7 +151,7 @@ def kappa(example: Example) -> gb.Exhibit:
 
     data = {"points": mesh.points, "cells": mesh.cells, "kappa": values}
     return gb.Exhibit(
-        "A draw of kappa: log-normal, with mean 2.4, sd 0.4 and range 1.", draw, (4.6, 3.6), data
+        "A draw of kappa: log-normal, with mean 2.4, sd 0.4 and range 1.", draw, (5.2, 3.6), data
     )
 
 

@@ -65,7 +65,7 @@ def figure(stream: gb.Stream, draws: int) -> gb.Exhibit:
             axes.plot(VALUES, density(laws[batch][0]), color="blue", label="posterior")
             axes.set(title=f"10 updates of {batch} readings", xlabel="x")
         figure.axes[0].set_ylabel("density")
-        figure.axes[0].legend(frameon=False)
+        figure.axes[-1].legend(frameon=False, loc="upper left")
 
     found = [
         len(peaks := modes(law)) == 3 and np.abs(peaks - MODES).max() < MODE_SD

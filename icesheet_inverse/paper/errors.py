@@ -49,7 +49,7 @@ def moments(example: Example) -> Exhibit:
                 label=["±2 sd", None],
             )
             axes.set(title=f"Error of {name}", xlabel="x, km", ylabel="m/a")
-        sides[0].legend(frameon=False)
+        sides[0].legend(frameon=False, loc=(0.05, 0.65))
         picture = right.imshow(
             covariance, cmap="RdBu_r", vmin=-covariance.max(), vmax=covariance.max()
         )

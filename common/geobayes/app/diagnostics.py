@@ -198,7 +198,7 @@ def _of_model_error(findings: Findings, error: ApproximationError) -> None:
         f"Model error {weight} the noise: its mean square is {error.ratio:.3g} times the noise's. "
         "The intervals include it.",
     )
-    if error.inflation > 1.5:
+    if error.noise_inflation > 1 or error.inflation > 3:
         findings.say(
             "note",
             f"{len(error.errors)} samples are few for this model error, so its covariance was "

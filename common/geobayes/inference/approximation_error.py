@@ -31,6 +31,8 @@ MAX_FAILED_SHARE = 0.02
 # The shares of the samples that only serve to find the posterior, round by round.
 SCOUTING = (0.15, 0.15)
 MIN_SCOUTS = 10
+# Past this, a large residual is a fault for the checks to report, and not a tail to allow for.
+MAX_WIDENING = 3.0
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,23 @@ def approximation_error(
     return next(sampler.errors_for([posterior], groups))
 
 
+@dataclass
+class _Trial:
+    """One set of data, with its latest error samples."""
+
+    posterior: Posterior
+    samples: Array
+    failed: list[int]
+    start: Array | None = None
+
+    def fit(self, error: ApproximationError, groups: Groups) -> Laplace:
+        rough = laplace(
+            replace(self.posterior, noise=error.noise), groups, start=self.start, tolerance=1e-2
+        )
+        self.start = rough.gaussian.mean
+        return rough
+
+
 class ErrorSampler:
     """Draws the first round, from the prior, when it is made. Many data sets can share it."""
 
@@ -109,42 +128,41 @@ class ErrorSampler:
         self, posteriors: Sequence[Posterior], groups: Groups, *, unknown_noise: bool = False
     ) -> Iterator[ApproximationError]:
         """With `unknown_noise`, the size of each posterior's noise is estimated along the way."""
-        tables = [self._first] * len(posteriors)
-        posteriors = list(posteriors)
-        starts: list[Array | None] = [None] * len(posteriors)
+        trials = [_Trial(posterior, *self._first) for posterior in posteriors]
 
-        def widen(number: int) -> ApproximationError:
-            rows, failed = tables[number]
+        def error_of(trial: _Trial) -> ApproximationError:
             if unknown_noise:
                 noise = estimate_noise(
-                    posteriors[number], groups, self._stream, errors=rows, start=starts[number]
+                    trial.posterior, groups, self._stream, errors=trial.samples, start=trial.start
                 )
-                posteriors[number] = replace(posteriors[number], noise=noise)
-            return add_errors(posteriors[number].noise, rows, failed)
+                trial.posterior = replace(trial.posterior, noise=noise)
+            return add_errors(trial.posterior.noise, trial.samples, trial.failed)
 
         for members in self._rounds[1:]:
             laws, controls = [], []
-            for number in range(len(posteriors)):
-                error = widen(number)
-                fit = laplace(
-                    replace(posteriors[number], noise=error.noise),
-                    groups,
-                    start=starts[number],
-                    tolerance=1e-2,
-                )
-                starts[number] = fit.gaussian.mean
+            for trial in trials:
+                error = error_of(trial)
+                fit = trial.fit(error, groups)
                 laws.append(fit.gaussian)
+                is_last = members is self._rounds[-1]
                 controls.append(
-                    self._controls(groups, fit, error, len(members))
-                    if members is self._rounds[-1]
-                    else None
+                    self._controls(groups, fit, error, len(members)) if is_last else None
                 )
-            drawn = self._sample(groups, members, laws, controls)
-            tables = [
-                (rows, [*before, *failed])
-                for (rows, failed), (_, before) in zip(drawn, tables, strict=True)
-            ]
-        return map(widen, range(len(posteriors)))
+            for trial, (samples, failed) in zip(
+                trials, self._sample(groups, members, laws, controls), strict=True
+            ):
+                trial.samples, trial.failed = samples, trial.failed + failed
+
+        for trial in trials:
+            error = error_of(trial)
+            if len(self._rounds) > 1:
+                # Model errors have heavy tails, and a large one shows in the residual. Widen halfway.
+                residual = replace(trial.posterior, noise=error.noise).residual(
+                    trial.fit(error, groups).fitted
+                )
+                widening = float(np.clip((1 + error.excess(residual)) / 2, 1.0, MAX_WIDENING))
+                error = add_errors(trial.posterior.noise, trial.samples, trial.failed, widening)
+            yield error
 
     def _controls(
         self, groups: Groups, fit: Laplace, error: ApproximationError, samples: int

@@ -18,7 +18,7 @@ class ApproximationError:
     further_errors: Array  # of the models' other outputs
     failed: list[int]  # the numbers of the samples that had no solution
     ratio: float  # |mean error|^2 + trace of its covariance, over the trace of the noise's
-    inflation: float  # the factor on the samples' covariance that allows for their number
+    inflation: float  # the factor on the samples' covariance for their number and tails
     noise_inflation: float  # the factor on the noise's; above 1 if the samples are too few
     patterns: Array  # rows that read the errors' principal components, the largest first
 
@@ -27,8 +27,17 @@ class ApproximationError:
         """Whether model error outweighs the noise."""
         return self.ratio > 1
 
+    def excess(self, residual: Array) -> float:
+        """The residual's square over the samples' own, where model error outweighs the noise."""
+        variances = (self.patterns * self.noise.covariance(self.patterns)).sum(axis=1)
+        weights = (1 - 1 / variances) ** 2 / variances
+        usual = weights @ (1 + (self.errors @ self.patterns.T).var(axis=0))
+        return float(weights @ (self.patterns @ residual) ** 2 / usual) if usual > 0 else 1.0
 
-def add_errors(noise: Gaussian, samples: Array, failed: Sequence[int] = ()) -> ApproximationError:
+
+def add_errors(
+    noise: Gaussian, samples: Array, failed: Sequence[int] = (), widening: float = 1.0
+) -> ApproximationError:
     """The noise, widened and shifted by these errors. Columns past the data's are kept aside."""
     errors, further = np.hsplit(samples, [noise.layout.size])
     mean = errors.mean(axis=0)
@@ -45,6 +54,7 @@ def add_errors(noise: Gaussian, samples: Array, failed: Sequence[int] = ()) -> A
     weights = (vectors / np.sqrt(variances)).T
 
     inflation, noise_inflation = _allow_for_sample_size(variances, len(errors))
+    inflation *= widening
     scale = np.sqrt(noise_inflation)
     directions, duals = weights @ anomalies * scale, weights @ weighted / scale
     ratios = 1 + inflation * variances / noise_inflation
