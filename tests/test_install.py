@@ -49,6 +49,17 @@ def test_the_demo_runs_when_installed_outside_the_checkout(clone, tmp_path, sour
         cwd=tmp_path,
     )
     assert read_summary(tmp_path / "out")["converged"]
+    call(scripts / "aquifer-inverse", "init", "valley", "--example", "valley", cwd=tmp_path)
+    call(
+        scripts / "aquifer-inverse",
+        "invert",
+        "valley/case.toml",
+        "-o",
+        "valley",
+        "--quiet",
+        cwd=tmp_path,
+    )
+    assert read_summary(tmp_path / "valley")["converged"]
 
 
 def test_make_demo_needs_no_compiler_no_mpi_and_no_conda(clone, tmp_path):
@@ -59,4 +70,4 @@ def test_make_demo_needs_no_compiler_no_mpi_and_no_conda(clone, tmp_path):
     (tools / "python3").symlink_to(sys.executable)
     env = os.environ | {"PATH": str(tools), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     call("make", "demo", cwd=clone, env=env)
-    assert read_summary(clone / "demo/ice/result")["converged"]
+    assert all(read_summary(clone / f"demo/{name}/result")["passed"] for name in ("ice", "aquifer"))

@@ -102,6 +102,7 @@ def test_a_spreadsheets_empty_rows_and_columns_and_other_columns(read):
         ("x,vx\n1,2\n\n2,fast\n", "line 4: vx = 'fast' is not a number"),
         ("x,vx\nkm,m/a\n1,2\n", "line 2: .*must be in m"),
         ("x,vx\n#DIV/0!,2\n", "line 2: x = '#DIV/0!'"),
+        ("site,x\nA,1\nTotal,1\n", "line 3: .*is a summary"),
         ("x,vx\n1,inf\n", "line 2: vx = 'inf'"),
         ("x,vx\n1,2,5\n", "line 2: has 3 cells.*decimal commas"),
         ("x vx sigma\n1 2\n", "line 2: has 2 cells"),

@@ -9,7 +9,7 @@ from glaciers import slab
 import geobayes as gb
 from geobayes.fem import matern
 from icesheet_inverse import Glacier, Section, Sensors
-from support import assert_close, read_csv, read_summary, write_csv
+from support import assert_close, read_csv, read_summary, run, write_csv
 
 PREDICTIONS = (
     "prediction=[{name='q', quantity='flux', x=2500}, {name='tau', quantity='basal_drag'}]"
@@ -139,6 +139,68 @@ def test_calibrate_reports_coverage_for_the_field_and_the_predictions(command):
         summary["predictions"]["q"]["coverage_90"] > 0.75 and summary["share_passing_checks"] >= 0.9
     )
     assert len(read_csv("out/calibration.csv")["trial"]) == summary["trials"] == 40
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        [
+            "model_error={samples=70, rate_factor={sd=0.3, range=2000}}",
+            "observations.sigma=estimate",
+        ],
+        [
+            "model_error={samples=8, bed={sd=9, range=3000}}",
+            "inference={method='smoother', members=20}",
+        ],
+    ],
+)
+def test_predictions_and_candidates_agree_on_a_shared_mesh(command, settings):
+    write_csv("spots.csv", x=[1000, 6000], sigma=0.05)
+    x = np.linspace(0, 9900, 30)
+    write_csv(
+        "velocities.csv", x=x, vx=4 - np.sin(2 * np.pi * x / 1e4) + 0.1 * np.sin(x), sigma=0.07
+    )
+    settings = [
+        *settings,
+        PREDICTIONS,
+        "candidates.file=spots.csv",
+        "observations.correlation_length=50",
+    ]
+    serial = run_verb(command, "invert", *settings)["predictions"]["q"]
+    options = [
+        "--ranks-per-solve",
+        2,
+        *(word for setting in settings for word in ("--set", setting)),
+    ]
+    done = run("-m", "icesheet_inverse", "invert", "case.toml", "-o", "spread", *options, ranks=2)
+    assert done.returncode == 0, done.stderr
+    assert read_summary(Path("spread"))["predictions"]["q"] == pytest.approx(serial, rel=1e-6)
+    assert_close(*(read_csv(f"{name}/candidates.csv")["sd_q"] for name in ("spread", "out")), 1e-6)
+
+
+def test_the_verdict_flags_cem_on_example_1a(command):
+    assert command("init", ".", "--overwrite")[0] == 0
+    text = Path("case.toml").read_text()
+    Path("case.toml").write_text(text[: text.index("[model_error]")])
+    summary = run_verb(command, "invert")
+    assert not summary["passed"] and not summary["checks"]["residual_size"]["passed"]
+
+
+def test_beta_under_floating_ice_keeps_its_prior(command):
+    x = np.linspace(0, 1e4, 21)
+    write_csv("flowline.csv", x=x, bed=-200 - 0.03 * x, surface=np.maximum(120 - 0.016 * x, 40))
+    ends = [
+        "geometry.periodic=false",
+        "ends={upstream.speed=100, downstream.water_level=0}",
+        "geometry.cells=[20, 2]",
+    ]
+    run_verb(command, "forward", *ends)
+    table = read_csv("out/predicted.csv")
+    write_csv("velocities.csv", x=table["x"], vx=table["predicted_vx"], sigma=1.0)
+    assert run_verb(command, "invert", *ends, "prior.beta.range=1500")["passed"]
+    posterior = read_csv("out/posterior.csv")
+    assert posterior["sd"][-1] == pytest.approx(1, abs=1e-3) and posterior["sd"].min() < 0.6
+    assert posterior["basal_drag_kpa"][-1] == 0
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ _SPELLINGS = {
     "m": {"m", "metre", "metres", "meter", "meters", "masl", "ma.s.l."},
     "m/a": {f"m{per}" for y in ("a", "y", "yr", "year") for per in (f"/{y}", f"{y}-1", f"{y}^-1")},
 }
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _NAME_AND_UNIT = re.compile(r"([^(\[]*)(?:[(\[](.*)[)\]])?")
 # A number with its thousands grouped, for each decimal mark.
 _GROUPED = {
@@ -74,6 +75,11 @@ class Table:
             lines.append(line)
         if not rows:
             raise InputError(f"{path}: has no rows below its header. Add the data.")
+        if rows[-1][0] != rows[0][0] and _SUMMARY.fullmatch(rows[-1][0]):
+            raise InputError(
+                f"{path}, line {lines[-1]}: {rows[-1][0]!r} is a summary, not a row of data. "
+                "Remove it."
+            )
         decimal_mark = _decimal_mark(path, rows, lines, list(numeric.values()))
         return cls(Path(path), header, rows, lines, known, numeric, decimal_mark)
 

@@ -156,7 +156,7 @@ class ErrorSampler:
         for trial in trials:
             error = error_of(trial)
             if len(self._rounds) > 1:
-                # Model errors have heavy tails, and a large one shows in the residual. Widen halfway.
+                # Model errors have heavy tails, and a large one shows in the residual.
                 residual = replace(trial.posterior, noise=error.noise).residual(
                     trial.fit(error, groups).fitted
                 )
