@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from aquifer_inverse.flow import Expansion, Flow, stacked
+from aquifer_inverse.site_response import BySolves, site_response
 from geobayes.arrays import Array, Indices
 from geobayes.parallel.layout import sum_over
 
@@ -24,7 +25,7 @@ _CHUNK_ENTRIES = 4_000_000  # of the vectors that are held at once
 class _Branch:
     """One source's response within one series."""
 
-    expansion: Expansion
+    response: BySolves
     is_background: bool
     weights: sparse.csr_array  # from each term's value at each site, to the data
     by_cell: dict[str, sparse.csr_array]  # the loads that each cell's coefficients cause
@@ -51,13 +52,15 @@ class Sensitivity:
         for expansion, on_sites in zip(flow.expansions(), weights, strict=True):
             value += on_sites @ expansion.at(sites)
             columns = np.arange(on_sites.shape[1]).reshape(-1, len(expansion.served), count)
+            response = site_response(flow, expansion, sites)
             for place in range(len(expansion.served)):
-                self._branches.append(
-                    self._branch(expansion, place, on_sites[:, columns[:, place].ravel()])
-                )
+                own = on_sites[:, columns[:, place].ravel()]
+                self._branches.append(self._branch(expansion, response, place, own))
         self.value = sum_over(self._comm, value)
 
-    def _branch(self, expansion: Expansion, place: int, weights: sparse.csr_array) -> _Branch:
+    def _branch(
+        self, expansion: Expansion, response: BySolves, place: int, weights: sparse.csr_array
+    ) -> _Branch:
         flow, source = self._flow, expansion.served[place]
         vectors, solved = expansion.vectors[:, place], expansion.solved[:, place]
         is_background, by_cell = source in flow.plan.background, {}
@@ -72,7 +75,7 @@ class Sensitivity:
             if is_background:
                 acted_on[0] += flow.acted_on().get(term, 0.0)
             by_cell[term] = flow.matrices.by_cell(term, acted_on)
-        return _Branch(expansion, is_background, weights, by_cell)
+        return _Branch(response, is_background, weights, by_cell)
 
     def jvp(self, block: Array) -> Array:
         flow, halo = self._flow, self._flow.matrices.halo
@@ -83,7 +86,7 @@ class Sensitivity:
                 for name, links in self._links.items()
             }
             for branch in self._branches:
-                series = branch.expansion.series
+                series = branch.response.series
                 loads: Array = np.zeros((len(rows), series.terms * flow.matrices.size))
                 for term, matrix in branch.by_cell.items():
                     loads += changes[term] @ matrix
@@ -91,8 +94,7 @@ class Sensitivity:
                 loads = loads.reshape(len(rows), series.terms, -1).swapaxes(0, 1)
                 for head, matrix, mask in self._head_loads() if branch.is_background else ():
                     loads[0] += flow.matrices.apply(matrix, changes[head] * mask)
-                vectors = series.expand(flow.solver(branch.expansion.factor), flow.mass, loads)[0]
-                at_sites = (stacked(vectors.swapaxes(0, 1)) @ self._sites.T).reshape(len(rows), -1)
+                at_sites = branch.response.apply(loads).reshape(len(rows), -1)
                 data[rows] += at_sites @ branch.weights.T
             if "initial_head" in changes and self._on_start is not None:
                 data[rows] += (
@@ -104,13 +106,11 @@ class Sensitivity:
         flow, halo, pull = self._flow, self._flow.matrices.halo, self._properties.pull
         result = np.zeros((len(block), flow.aquifer.layout.local_size))
         for branch in self._branches:
-            series, on_sites = branch.expansion.series, block @ branch.weights
+            series, on_sites = branch.response.series, block @ branch.weights
             # A single datum feels few sources, in few series.
             for rows in self._chunks(np.flatnonzero(on_sites.any(axis=1))):
-                weights = on_sites[rows].reshape(-1, self._sites.shape[0]) @ self._sites
-                weights = weights.reshape(len(rows), series.terms, -1).swapaxes(0, 1)
-                adjoints = series.expand_transpose(
-                    flow.solver(branch.expansion.factor), flow.mass, weights
+                adjoints = branch.response.transpose(
+                    on_sites[rows].reshape(len(rows), series.terms, -1)
                 )
                 touched = halo.fetch(stacked(adjoints.swapaxes(0, 1))).reshape(len(rows), -1)
                 touched = np.ascontiguousarray(touched.T)
@@ -136,7 +136,7 @@ class Sensitivity:
             yield str(aquifer.leaks_toward), flow.term_matrices["leakage"], 1.0
 
     def _chunks(self, rows: Indices) -> list[Indices]:
-        longest = max((branch.expansion.series.terms for branch in self._branches), default=1)
+        longest = max((branch.response.series.terms for branch in self._branches), default=1)
         per_rank = self._flow.aquifer.site.elements.size / self._comm.size
         size = max(int(_CHUNK_ENTRIES / (longest * per_rank)), 1)
         return [rows[first : first + size] for first in range(0, len(rows), size)]

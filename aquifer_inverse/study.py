@@ -197,7 +197,7 @@ class AquiferStudy(Study):
         return sizes
 
     def memory(self) -> float:
-        # Fitted to measurements.
+        # Rough: the filter on 1e4 nodes takes a tenth more than this gives.
         unknowns = self.site.elements.size
         runs = 1 + len(self.site.tests)
         solves = unknowns * (2500 + 900 * runs)

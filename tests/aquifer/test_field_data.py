@@ -53,7 +53,7 @@ class Lauswiesen:
         wells = read_csv(reference / "lauswiesen/lauswiesen_wells.csv")
         table = read_csv(reference / "lauswiesen/lauswiesen_drawdown.csv")
         kept = np.array(table["pumped_well"]) != np.array(table["observed_well"])
-        self.test, self.site, rate, seconds, self.drawdown = (
+        self.test, rate, self.site, seconds, self.drawdown = (
             np.array(c)[kept] for c in table.values()
         )
         self.rate, self.time = 86400 * rate, seconds / 86400

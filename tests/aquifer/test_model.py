@@ -66,7 +66,9 @@ def busy_site(comm, degree=2, start="given"):
 
 
 @pytest.mark.parametrize(("degree", "start"), [(1, "given"), (2, "balanced"), (2, "steady")])
-def test_conformance(degree, start):
+@pytest.mark.parametrize("few_sites", [0, 24], ids=["by solves", "by reciprocity"])
+def test_conformance(degree, start, few_sites, monkeypatch):
+    monkeypatch.setattr("aquifer_inverse.site_response.FEW_SITES", few_sites)
     gb.check_model(*busy_site(MPI.COMM_SELF, degree, start))
 
 
