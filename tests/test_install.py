@@ -65,7 +65,7 @@ def test_the_demo_runs_when_installed_outside_the_checkout(clone, tmp_path, sour
 def test_make_demo_needs_no_compiler_no_mpi_and_no_conda(clone, tmp_path):
     tools = tmp_path / "tools"
     tools.mkdir()
-    for name in ("make", "sh", "bash", "rm", "mkdir", "touch", "dirname"):
+    for name in ("make", "sh", "bash", "rm", "mkdir", "touch", "dirname", "basename", "cat"):
         (tools / name).symlink_to(shutil.which(name, path=os.defpath))
     (tools / "python3").symlink_to(sys.executable)
     env = os.environ | {"PATH": str(tools), "XDG_CACHE_HOME": str(tmp_path / "cache")}

@@ -40,9 +40,13 @@ def run_checks(estimate: Estimate, neighbours: Indices) -> dict[str, Check]:
     posterior, result = estimate.posterior, estimate.result
     fit = result if isinstance(result, Laplace) else None
     slack = 1.0 if fit and not estimate.error else checks.SLACK
+    # What an ensemble leaves unfitted is smooth, so it looks like correlated noise.
+    smooth = slack if isinstance(result, Assimilation) else 1.0
     found = {
         "residual_size": checks.residual_size(posterior, result.fitted, slack),
-        "residual_correlation": checks.residual_correlation(posterior, result.fitted, neighbours),
+        "residual_correlation": checks.residual_correlation(
+            posterior, result.fitted, neighbours, smooth
+        ),
         "prior_conflict": checks.prior_conflict(posterior, result.law, fit),
     }
     if isinstance(result, Assimilation):

@@ -35,7 +35,9 @@ def residual_size(posterior: Posterior, predicted: Array, slack: float = 1.0) ->
     )
 
 
-def residual_correlation(posterior: Posterior, predicted: Array, neighbours: Indices) -> Check:
+def residual_correlation(
+    posterior: Posterior, predicted: Array, neighbours: Indices, slack: float = 1.0
+) -> Check:
     """Between these pairs of data. It passes if weak, or if residuals are far within the noise."""
     white = posterior.tempered_noise.whiten(posterior.residual(predicted)[None])[0]
     if len(neighbours) == 0 or not white.any():
@@ -43,7 +45,7 @@ def residual_correlation(posterior: Posterior, predicted: Array, neighbours: Ind
     product = float(np.mean(white[neighbours].prod(axis=1)))
     limit = max(-special.ndtri(UNLIKELY) / np.sqrt(len(neighbours)), 0.25)
     square = float(np.mean(white**2))
-    return Check(product / square, bool(product < limit * max(square, 1.0)))
+    return Check(product / square, bool(product < limit * max(square, 1.0) + slack - 1))
 
 
 def prior_conflict(
