@@ -30,7 +30,7 @@ def add_cautions(
     named = np.concatenate([[], *(site.elements.edge_keys(b.edges) for b in site.boundaries)])
     rim = site.elements.mesh.boundary
     unnamed = rim[~np.isin(site.elements.edge_keys(rim), named)]
-    at_edge = _largest(heads[:, 1:, site.dofs_on(unnamed)])
+    at_edge = _largest(heads[:, 1:, site.elements.dofs_on(unnamed)])
     change = _largest(drift + at_sensors[:, 1:])
     findings.summary |= {
         "drift": _largest(drift),

@@ -70,11 +70,12 @@ class Map:
             ((corners.max(axis=1) >= low) & (corners.min(axis=1) <= high)).all(axis=1)
         ]
 
+        area = mesh.measures(cells)
+
         def draw(figure: Figure) -> None:
             grid = figure.subplots(1, 2, sharex=True, sharey=True)
             for axes, (label, (values, colours)) in zip(grid, panels.items(), strict=True):
                 # The tip of a well's cone would take up the whole scale.
-                area = mesh.measures(cells)
                 least, most = np.quantile(
                     values[cells].mean(axis=1), [0.002, 0.998], weights=area, method="inverted_cdf"
                 )

@@ -11,7 +11,7 @@ from mpi4py import MPI
 from scipy import sparse
 
 from geobayes.arrays import Array, Indices, Mask
-from geobayes.fem.nodes import NodeMesh
+from geobayes.fem.nodes import NodeMesh, sum_blocks
 from geobayes.fem.observation import locate
 
 _OPPOSITE = [[1, 2], [0, 2], [0, 1]]  # Basix numbers a triangle's edges by the vertex they face
@@ -56,6 +56,9 @@ class HeadElements:
             self._dof_keys, self.edge_keys(edges[:, [[0, 0], [1, 1], [0, 1]][: self.degree + 1]])
         )
 
+    def dofs_on(self, edges: Indices) -> Indices:
+        return np.unique(self.edge_dofs(edges))
+
     @cached_property
     def from_vertices(self) -> sparse.csr_array:
         """Interpolates a piecewise-linear field to the dofs."""
@@ -74,9 +77,7 @@ class HeadElements:
         points, weights = basix.make_quadrature(basix.CellType.interval, 2 * self.degree)
         shapes = self._element(basix.CellType.interval).tabulate(0, points)[0, :, :, 0]
         blocks = self.mesh.measures(edges)[:, None, None] * (shapes.T * weights @ shapes)
-        dofs = self.edge_dofs(edges)
-        rows, columns = np.broadcast_arrays(dofs[:, :, None], dofs[:, None, :])
-        return sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())), (self.size,) * 2)
+        return sum_blocks(self.edge_dofs(edges), blocks, self.size)
 
     def at_points(self, points: Array) -> tuple[sparse.csr_array, Mask]:
         """A row of weights for each point; and which points lie outside, with empty rows."""

@@ -149,7 +149,7 @@ def build_boundaries(
         if isinstance(value, list) and case.aquifer.steady:
             raise InputError(f"{key}.{kind}: a steady case has no schedule. Give one value.")
         if not isinstance(value, float | list):
-            dofs = np.unique(elements.edge_dofs(edges))
+            dofs = elements.dofs_on(edges)
             profile = np.zeros(elements.size)
             profile[dofs] = evaluate(value, f"{key}.{kind}", at_dofs.subset(dofs))
             value = 1.0

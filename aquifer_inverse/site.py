@@ -73,6 +73,3 @@ class Site:
     def tests(self) -> list[str]:
         """The pumping tests' names; one with no name if no well has any."""
         return sorted({well.test for well in self.wells if well.test}) or [""]
-
-    def dofs_on(self, edges: Indices) -> Indices:
-        return np.unique(self.elements.edge_dofs(edges))

@@ -12,7 +12,7 @@ from scipy import sparse
 from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError
 from geobayes.fem.inverse_diagonal import inverse_diagonal
-from geobayes.fem.nodes import NodeMesh
+from geobayes.fem.nodes import NodeMesh, sum_blocks
 from geobayes.fem.solver import LinearSolver
 from geobayes.gaussian import Gaussian
 from geobayes.parallel.layout import Layout, Part, own_slice, slice_bounds
@@ -169,6 +169,4 @@ def _cell_stiffnesses(mesh: NodeMesh, diffusion: Array) -> Array:
 
 
 def _assemble(mesh: NodeMesh, simplices: Indices, blocks: Array) -> sparse.csr_array:
-    nodes = mesh.node_of_vertex[simplices]
-    rows, columns = np.broadcast_arrays(nodes[:, :, None], nodes[:, None, :])
-    return sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())), (mesh.size,) * 2)
+    return sum_blocks(mesh.node_of_vertex[simplices], blocks, mesh.size)

@@ -11,6 +11,7 @@ import basix.ufl
 import dolfinx
 import numpy as np
 from mpi4py import MPI
+from scipy import sparse
 
 from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError
@@ -90,3 +91,9 @@ class NodeMesh:
         """The length, area or volume of cells or facets; 1 for a point."""
         edges = self.points[simplices[:, 1:]] - self.points[simplices[:, :1]]
         return np.sqrt(np.linalg.det(edges @ edges.mT)) / math.factorial(edges.shape[1])
+
+
+def sum_blocks(numbers: Indices, blocks: Array, size: int) -> sparse.csr_array:
+    """The square matrix in which blocks[i] is added at the rows and columns numbers[i]."""
+    rows, columns = np.broadcast_arrays(numbers[:, :, None], numbers[:, None, :])
+    return sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())), (size, size))
