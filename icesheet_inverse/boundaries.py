@@ -1,79 +1,114 @@
-"""The conditions on velocity at the base and the ends, and the tags of their facets."""
+"""The conditions on velocity at the base and the sides, and the tags of their facets."""
 
 import dolfinx
 import numpy as np
 from mpi4py import MPI
 
+from geobayes.arrays import Array, Mask
 from geobayes.fem.constraints import Constraints
-from geobayes.fem.dofs import at_dofs, component_of_dofs, components
-from icesheet_inverse.ends import Speed
-from icesheet_inverse.section import Section
+from geobayes.fem.dofs import at_dofs, components
+from icesheet_inverse.body import IceBody
+from icesheet_inverse.ends import Speed, Velocity
 
-BASE, UPSTREAM, DOWNSTREAM, SURFACE = 1, 2, 3, 4
+BASE, SURFACE, FIRST_SIDE = 1, 2, 3
 
 
-def facet_tags(section: Section, mesh: dolfinx.mesh.Mesh) -> dolfinx.mesh.MeshTags:
-    mesh.topology.create_connectivity(1, 2)
+def facet_tags(ice: IceBody, mesh: dolfinx.mesh.Mesh) -> dolfinx.mesh.MeshTags:
+    dimension = ice.footprint.dimension
+    mesh.topology.create_connectivity(dimension, dimension + 1)
     facets = dolfinx.mesh.exterior_facet_indices(mesh.topology)
-    vertices = mesh.geometry.input_global_indices[
-        dolfinx.mesh.entities_to_geometry(mesh, 1, facets)
-    ]
-    column, level = section.column_and_level[vertices].max(axis=1).T
-    is_vertical = np.ptp(section.column_and_level[vertices, 0], axis=1) == 0
-    tags = np.select([level == 0, ~is_vertical, column == 0], [BASE, SURFACE, UPSTREAM], DOWNSTREAM)
-    return dolfinx.mesh.meshtags(mesh, 1, facets, tags.astype(np.int32))
+    corners = dolfinx.mesh.entities_to_geometry(mesh, dimension, facets)
+    column, level = np.moveaxis(
+        ice.column_and_level[mesh.geometry.input_global_indices[corners]], -1, 0
+    )
+    tags = np.where((level == 0).all(axis=1), BASE, SURFACE)
+    for side in range(len(ice.ends)):
+        tags[ice.footprint.side(side)[column].all(axis=1)] = FIRST_SIDE + side
+    return dolfinx.mesh.meshtags(mesh, dimension, facets, tags.astype(np.int32))
 
 
 class VelocityConditions:
-    """Builds `constraints`. Each array has an entry for each of this rank's dofs of u_x."""
+    """Builds `constraints`. Each array has a row for each of this rank's velocity nodes."""
 
     def __init__(
-        self, section: Section, space: dolfinx.fem.FunctionSpace, glen_n: float, frozen: bool
+        self, ice: IceBody, space: dolfinx.fem.FunctionSpace, glen_n: float, frozen: bool
     ) -> None:
-        self._section, self._comm = section, space.mesh.comm
-        horizontal, vertical = (scalar.dofmap.list for scalar in components(space)[:2])
-        self._ux, first = np.unique(horizontal, return_index=True)
-        self._uz = vertical.ravel()[first]
-        # Counted in half cells, because quadratic elements have dofs between the vertices.
-        grid = section.column_and_level[space.mesh.geometry.input_global_indices]
-        halves = np.rint(2 * at_dofs(space, grid.astype(float))).astype(int)
-        self._column, self._level = halves[self._ux].T
-        self.base_dofs = np.flatnonzero((halves[:, 1] == 0) & (component_of_dofs(space) < 2))
+        self._ice, self._comm = ice, space.mesh.comm
+        footprint = ice.footprint
+        dofs = np.column_stack([scalar.dofmap.list.ravel() for scalar in components(space)[:-1]])
+        dofs = dofs[np.unique(dofs[:, 0], return_index=True)[1]]
+        self._horizontal, self._vertical = dofs[:, :-1], dofs[:, -1]
 
+        column, level = ice.column_and_level[space.mesh.geometry.input_global_indices].T
+        self._vertex_column = column
+        # Counted in half cells, because quadratic elements have dofs between the vertices.
+        grid = np.column_stack([footprint.indices[column], level])
+        halves = np.rint(2 * at_dofs(space, grid.astype(float))).astype(int)
+        self.line_of_dofs = footprint.half_column(halves[:, :-1])
+        self._doubled, self._on_base = halves[dofs[:, 0], :-1], halves[dofs[:, 0], -1] == 0
+        self.base_dofs = np.sort(dofs[self._on_base].ravel())
+
+        # The first condition on a dof holds, which settles the edges where two sides meet.
         self.constraints = Constraints(space)
-        if section.periodic:
-            shift = (section.x[-1] - section.x[0], section.base[-1] - section.base[0])
-            self.constraints.periodic(0, shift)
+        for axis in np.flatnonzero(footprint.periodic).tolist():
+            low, high = (ice.base_points[footprint.side(2 * axis + i)][0] for i in (0, 1))
+            self.constraints.periodic(axis, high - low)
         self._hold_base(frozen)
-        for end, side in zip(section.ends, (0, -1), strict=True):
-            column = -side * 2 * (len(section.x) - 1)
-            if end == "divide":
-                self.constraints.fix(self._ux[self._column == column])
-            elif isinstance(end, Speed):
-                self._impose_speed(end.speed, column, side, glen_n)
+        for side, end in enumerate(ice.ends):
+            if end == "wall":
+                self.constraints.fix(dofs[self._on_side(side)].ravel())
+            elif end == "divide":
+                self.constraints.fix(self._horizontal[self._on_side(side), side // 2])
+        for side, end in enumerate(ice.ends):
+            if isinstance(end, Speed | Velocity):
+                self._impose_velocity(end, side, glen_n)
+
+    def _on_side(self, side: int) -> Mask:
+        axis, is_high = divmod(side, 2)
+        return self._doubled[:, axis] == 2 * is_high * self._ice.footprint.indices[-1, axis]
+
+    def _at_nodes(self, *at_vertices: Array) -> Array:
+        values = at_dofs(self.constraints.space, np.column_stack(at_vertices).astype(float))
+        return values[self._vertical].T
+
+    def _follow(self, nodes: Mask, slopes: Array) -> None:
+        """u_z = slope . (u_x, u_y), so that no ice crosses a sheet with these slopes."""
+        masters = self.constraints.numbers[self._horizontal[nodes]]
+        self.constraints.tie(self._vertical[nodes], masters, slopes)
 
     def _hold_base(self, frozen: bool) -> None:
         """No ice passes through the base. Grounded ice that is frozen does not slide either."""
-        section, on_base = self._section, self._level == 0
-        afloat = section.afloat[self._column // 2] | section.afloat[(self._column + 1) // 2]
-        self.constraints.fix(self._ux[on_base & ~afloat & frozen])
-        masters = self.constraints.numbers[self._ux[on_base]]
-        self.constraints.tie(self._uz[on_base], masters, section.base_slope[self._column[on_base]])
+        ice, on_base = self._ice, self._on_base
+        grounded = self._at_nodes(ice.afloat[self._vertex_column])[0] < 0.25
+        self.constraints.fix(self._horizontal[on_base & grounded & frozen].ravel())
+        self._follow(on_base, ice.slopes(ice.base, self._doubled[on_base]))
 
-    def _impose_speed(self, speed: float, column: int, side: int, glen_n: float) -> None:
-        """u_x = u_b + (speed - u_b) (1 - (depth / thickness)^(n + 1)), along the layers.
+    def _impose_velocity(self, end: Speed | Velocity, side: int, glen_n: float) -> None:
+        """u = u_b + (u_surface - u_b) (1 - (depth / thickness)^(n + 1)), along the layers.
 
-        That is the profile of shallow ice. The sliding speed u_b stays unknown, so the end follows
-        whatever drag the bed has.
+        That is the profile of shallow ice. The sliding velocity u_b stays unknown, so the side
+        follows whatever drag the bed has.
         """
-        section, numbers = self._section, self.constraints.numbers
-        on_end = self._column == column
-        corner = numbers[self._ux[on_end & (self._level == 0)]]
-        sliding = self._comm.allreduce(corner.max(initial=-1), op=MPI.MAX)
-        above = on_end & (self._level > 0)
-        height = self._level[above] / (2 * section.layers)
-        sliding_share = (1 - height) ** (glen_n + 1)
-        self.constraints.tie(self._ux[above], sliding, sliding_share, (1 - sliding_share) * speed)
-        thickening = (np.diff(section.thickness) / np.diff(section.x))[side]
-        layer_slope = section.base_slope[side] + height * thickening
-        self.constraints.tie(self._uz[above], numbers[self._ux[above]], layer_slope)
+        ice, column, numbers = self._ice, self._vertex_column, self.constraints.numbers
+        on_side = self._on_side(side)
+        foot, above = on_side & self._on_base, on_side & ~self._on_base
+        z = self.constraints.space.mesh.geometry.x[:, ice.footprint.dimension]
+        height, thickness = self._at_nodes(z - ice.base[column], ice.thickness[column])[:, above]
+        share = np.minimum(height / thickness, 1.0)
+        sliding_share = (1 - share) ** (glen_n + 1)
+
+        along = self._doubled.sum(axis=1) - self._doubled[:, side // 2]
+        for axis, given in enumerate(end.components):
+            sliding = np.full(2 * ice.footprint.side(side).sum(), -1)
+            sliding[along[foot]] = numbers[self._horizontal[foot, axis]]
+            self._comm.Allreduce(MPI.IN_PLACE, sliding, op=MPI.MAX)
+            at_columns = np.broadcast_to(given, len(sliding) // 2)
+            at_surface = np.interp(along[above] / 2, np.arange(len(at_columns)), at_columns)
+            self.constraints.tie(
+                self._horizontal[above, axis],
+                sliding[along[above]],
+                sliding_share,
+                (1 - sliding_share) * at_surface,
+            )
+        base, thickening = (ice.slopes(z, self._doubled[above]) for z in (ice.base, ice.thickness))
+        self._follow(above, base + share[:, None] * thickening)

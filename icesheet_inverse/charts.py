@@ -1,4 +1,4 @@
-"""The pictures of an ice report."""
+"""The pictures of a flowline's report."""
 
 from __future__ import annotations
 

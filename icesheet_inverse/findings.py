@@ -7,7 +7,8 @@ import numpy as np
 from geobayes import Gaussian
 from geobayes.app.study import Estimate, Findings, MeshFields, single_value
 from geobayes.arrays import Array
-from icesheet_inverse import charts
+from icesheet_inverse import charts, maps
+from icesheet_inverse.body import IceBody
 from icesheet_inverse.glacier import BETA, Glacier
 from icesheet_inverse.section import Section
 from icesheet_inverse.survey import Survey
@@ -18,27 +19,27 @@ DRAG_DRAWS = 320
 
 @dataclass(frozen=True)
 class Scene:
-    section: Section
+    ice: IceBody
     survey: Survey | None
     stated_drag_coefficient: Array | None  # that of [sliding], at each bed node
 
     @property
-    def _row_x(self) -> Array:
-        return self.section.x if self.survey is None else self.survey.x
+    def _row_places(self) -> Array:
+        if self.survey is None:
+            return self.ice.footprint.points[self.ice.covered]
+        return self.survey.places
 
     @property
     def points(self) -> Array:
         """Where velocities are needed: at each vertex, then above each row of the survey."""
-        placed = self._row_x[~np.isnan(self._row_x)]
-        return np.vstack([self.section.body.points, self.section.on_surface(placed)])
+        placed = self._row_places[~np.isnan(self._row_places[:, 0])]
+        return np.vstack([self.ice.body.points, self.ice.on_surface(*placed.T)])
 
     def of_forward_run(self, velocity: Array) -> Findings:
         findings = self._of_flow(velocity, self.stated_drag_coefficient)
-        findings.charts.append(charts.surface(self.section, findings.meshes["ice"], self.survey))
-        if self.stated_drag_coefficient is not None:
-            findings.charts.append(charts.drag(self.section, findings.meshes["bed"].fields))
-        findings.charts.append(charts.flow(self.section, findings.meshes["ice"]))
-        fastest = np.abs(velocity[self.section.vertex_grid[:, -1], 0]).max()
+        self._add_charts(findings, None)
+        at_surface = velocity[self.ice.vertex_grid[self.ice.covered, -1], :-1]
+        fastest = np.linalg.norm(at_surface, axis=1).max()
         findings.verdict.append(("good", f"Solved. The surface moves at up to {fastest:.4g} m/a."))
         return findings
 
@@ -47,9 +48,7 @@ class Scene:
     ) -> Findings:
         """`joint` is the prior of beta and of the rheology, if that is uncertain."""
         assert self.survey is not None
-        section = self.section
-        posterior = estimate.law
-        prior = estimate.posterior.tempered_prior
+        ice, posterior, prior = self.ice, estimate.law, estimate.posterior.tempered_prior
 
         def on_bed(values: Array) -> Array:
             return self._at_columns(estimate.whole(values)[BETA])
@@ -60,24 +59,23 @@ class Scene:
         model = glacier.velocity_model(self.points, joint.layout)
         centre = with_beta(joint.mean, posterior.mean)
         beta, sd = on_bed(posterior.mean), on_bed(posterior.sd())
-        findings = self._of_flow(
-            model.predict(centre).reshape(2, -1).T, np.exp(beta[: section.bed.size])
-        )
+        velocity = model.predict(centre).reshape(glacier.dimension, -1).T
+        findings = self._of_flow(velocity, np.exp(beta[ice.footprint.node_columns]))
         bed = findings.meshes["bed"]
 
         # drag = exp(beta) * sliding speed, linearised in beta and in the rheology.
-        sliding = model.observing(glacier.velocity_observation(section.base_points)).linearize(
-            centre
-        )
+        on_base = glacier.velocity_observation(ice.base_points[ice.covered])
+        sliding = model.observing(on_base).linearize(centre)
+        heading = self._heading(sliding.value.reshape(glacier.dimension, -1))
         stream = estimate.stream.child("basal drag")
-        squares = np.zeros(len(section.x))
+        squares = np.zeros(len(beta))
         for members in np.arange(DRAG_DRAWS).reshape(-1, 32).tolist():
             change = posterior.deviations(stream.child(BETA), members)
-            faster = sliding.jvp(with_beta(joint.deviations(stream, members), change))
-            through_speed = self._drag(bed.fields["drag_coefficient"], faster[:, : len(section.x)])
-            squares += ((through_speed + bed.fields["basal_drag"] * on_bed(change)) ** 2).sum(
-                axis=0
-            )
+            moved = sliding.jvp(with_beta(joint.deviations(stream, members), change))
+            faster = np.zeros((len(members), len(beta)))
+            faster[:, ice.covered] = (moved.reshape(-1, *heading.shape) * heading).sum(axis=1)
+            through_speed = bed.fields["drag_coefficient"] * faster / 1000
+            squares += ((through_speed + bed.fields["basal_drag"] * on_bed(change)) ** 2).sum(0)
 
         bed.fields.update(
             beta_mean=beta,
@@ -87,61 +85,67 @@ class Scene:
             basal_drag_sd=np.sqrt(squares / DRAG_DRAWS),
         )
         bed.draws[BETA] = self._at_columns(estimate.draws(draws)[BETA])
-        findings.tables["posterior.csv"] = {
-            "x": section.x,
+        columns = dict(zip(ice.footprint.names, ice.footprint.points.T, strict=True)) | {
             "mean": beta,
             "sd": sd,
             "basal_drag_kpa": bed.fields["basal_drag"],
             "basal_drag_sd_kpa": bed.fields["basal_drag_sd"],
         }
-        findings.arrays["data/x"] = self.survey.sensors.x
+        findings.tables["posterior.csv"] = {name: a[ice.covered] for name, a in columns.items()}
+        for name, values in zip(ice.footprint.names, self.survey.sensors.places.T, strict=True):
+            findings.arrays[f"data/{name}"] = values
         findings.arrays["data/quantity"] = self.survey.sensors.quantity.astype(bytes)
         if prior.layout.size == 1:
             findings.summary["parameters"] = {
                 BETA: single_value(beta[0], sd[0], logarithmic=False) | {"sd_log": sd[0]},
                 "drag_coefficient": single_value(beta[0], sd[0], logarithmic=True),
             }
-        stated = self.stated_drag_coefficient
-        findings.charts += [
-            charts.beta(section, bed, None if stated is None else self._at_columns(stated)),
-            charts.drag(section, bed.fields),
-            charts.surface(section, findings.meshes["ice"], self.survey, estimate),
-            charts.flow(section, findings.meshes["ice"]),
-        ]
+        self._add_charts(findings, estimate)
         return findings
 
+    def _add_charts(self, findings: Findings, estimate: Estimate | None) -> None:
+        ice, (flow, bed) = self.ice, (findings.meshes[name] for name in ("ice", "bed"))
+        stated = self.stated_drag_coefficient
+        stated = None if stated is None else self._at_columns(stated)
+        if not isinstance(ice, Section):
+            findings.charts += maps.charts(ice, flow, bed, self.survey, estimate, stated)
+            return
+        surface = charts.surface(ice, flow, self.survey, estimate)
+        drag = [charts.drag(ice, bed.fields)] if "basal_drag" in bed.fields else []
+        first = [charts.beta(ice, bed, stated), *drag, surface] if estimate else [surface, *drag]
+        findings.charts += [*first, charts.flow(ice, flow)]
+
     def _of_flow(self, velocity: Array, drag_coefficient: Array | None) -> Findings:
-        section, body = self.section, self.section.body
-        (vx, vz) = velocity[: len(body.points)].T
-        at_rows = np.full((len(self._row_x), 2), np.nan)
-        at_rows[~np.isnan(self._row_x)] = velocity[len(body.points) :]
-        table = self.survey.readings.table.columns() if self.survey else {"x": section.x}
-        table |= {
-            "predicted_vx": at_rows[:, 0],
-            "predicted_vz": at_rows[:, 1],
-            "predicted_speed": np.abs(at_rows[:, 0]),
-        }
-        base_vx = vx[section.vertex_grid[:, 0]]
-        on_bed = {"sliding_speed": base_vx * self._stretch, "afloat": section.afloat.astype(float)}
+        ice, body, places = self.ice, self.ice.body, self._row_places
+        at_rows = np.full((len(places), body.dimension), np.nan)
+        at_rows[~np.isnan(places[:, 0])] = velocity[len(body.points) :]
+        table = dict(zip(ice.footprint.names, places.T, strict=True))
+        if self.survey:
+            table = self.survey.readings.table.columns()
+        table |= {f"predicted_{n}": v for n, v in zip(ice.velocity_names, at_rows.T, strict=True)}
+        table["predicted_speed"] = np.linalg.norm(at_rows[:, :-1], axis=1)
+
+        sliding, speed = velocity[ice.vertex_grid[ice.covered, 0]].T, np.zeros(len(ice.base))
+        speed[ice.covered] = (sliding * self._heading(sliding)).sum(axis=0)
+        on_bed = {"sliding_speed": speed, "afloat": ice.afloat.astype(float)}
+        on_bed["thickness"] = ice.thickness
         if drag_coefficient is not None:
-            on_bed["drag_coefficient"] = self._at_columns(drag_coefficient) * ~section.afloat
-            on_bed["basal_drag"] = self._drag(on_bed["drag_coefficient"], base_vx)
+            on_bed["drag_coefficient"] = self._at_columns(drag_coefficient) * ~ice.afloat
+            on_bed["basal_drag"] = on_bed["drag_coefficient"] * speed / 1000  # kPa
+        in_ice = dict(zip(ice.velocity_names, velocity[: len(body.points)].T, strict=True))
         meshes = {
-            "ice": MeshFields(body.points, body.cells, {"vx": vx, "vz": vz}),
-            "bed": MeshFields(section.base_points, section.bed.cells, on_bed),
+            "ice": MeshFields(body.points, body.cells, in_ice),
+            "bed": MeshFields(ice.base_points, ice.bed.cells, on_bed),
         }
         return Findings({"predicted.csv": table}, meshes, [])
 
-    @property
-    def _stretch(self) -> Array:
-        """Length along the bed, for each metre of x."""
-        return np.hypot(1, self.section.base_slope[::2])
-
-    def _drag(self, coefficient: Array, base_vx: Array) -> Array:
-        """In kPa."""
-        return coefficient * base_vx * self._stretch / 1000
+    def _heading(self, sliding: Array) -> Array:
+        """The direction of each column's sliding; on a flowline, that of the bed toward x."""
+        if isinstance(self.ice, Section):
+            sliding = np.vstack([np.ones(len(self.ice.x)), self.ice.slopes(self.ice.base).T])
+        return sliding / np.maximum(np.linalg.norm(sliding, axis=0), 1e-300)
 
     def _at_columns(self, values: Array) -> Array:
-        """From bed nodes, or from one value, to every column, both periodic ends included."""
-        bed = self.section.bed
+        """From bed nodes, or from one value, to every column, periodic copies included."""
+        bed = self.ice.bed
         return np.broadcast_to(values, (*values.shape[:-1], bed.size))[..., bed.node_of_vertex]

@@ -1,4 +1,4 @@
-"""Stokes flow through a section, as Models of the core."""
+"""Stokes flow through a section or a volume, as Models of the core."""
 
 import functools
 from collections.abc import Callable
@@ -11,23 +11,26 @@ import ufl
 from mpi4py import MPI
 from numpy.typing import ArrayLike
 from scipy import sparse
+from ufl.core.expr import Expr
 
-from geobayes import Gaussian, InputError, Layout, Linearization, Model
+from geobayes import Gaussian, InputError, Layout, Linearization, Model, Part
 from geobayes.arrays import Array, Indices
 from geobayes.fem import CondensedModel, Parameter, ResidualModel, SteadyProblem, observe_points
+from geobayes.fem.dofs import at_dofs, component_of_dofs
 from geobayes.fem.parameter import input_vertex_of_dofs
+from geobayes.fem.saddle import Stokes
 from icesheet_inverse import physics
-from icesheet_inverse.boundaries import BASE, DOWNSTREAM, UPSTREAM, VelocityConditions, facet_tags
+from icesheet_inverse.body import IceBody
+from icesheet_inverse.boundaries import BASE, FIRST_SIDE, VelocityConditions, facet_tags
 from icesheet_inverse.ends import outside_load
 from icesheet_inverse.moving_bed import BED_CHANGE, MovingBed
 from icesheet_inverse.readout import Quadrature, Readout
-from icesheet_inverse.section import Section
 from icesheet_inverse.survey import Sensors
 
 # The names that parameters can have. The last two are departures from the glacier's own values.
 BETA, LOG_RATE_CHANGE, GLEN_N_CHANGE = "beta", "log_rate_change", "glen_n_change"
-# On a longer bed, a dense solve costs more than the sparse one that it replaces.
-MAX_CONDENSED_COLUMNS = 1000
+# With more unknowns on the bed, a dense solve costs more than the sparse one that it replaces.
+MAX_CONDENSED = 2000
 MIN_ROWS_TO_CONDENSE = 10
 
 
@@ -36,15 +39,16 @@ class Equations:
     state: dolfinx.fem.Function  # velocity and pressure
     residual: ufl.Form
     drag: ufl.Form  # the residual's only term with beta
+    viscosity: Expr
     fields: dict[str, dolfinx.fem.Function]  # by parameter name
 
 
 class Glacier:
-    """Taylor-Hood elements on a section. `rate_factor` is a number, or one for each body node."""
+    """Taylor-Hood elements on the ice. `rate_factor` is a number, or one for each body node."""
 
     def __init__(
         self,
-        section: Section,
+        section: IceBody,
         *,
         glen_n: float,
         rate_factor: ArrayLike,
@@ -56,8 +60,9 @@ class Glacier:
         self.section, self.glen_n, self.frozen = section, glen_n, frozen
         self._log_rate_factor = np.broadcast_to(np.log(rate_factor), section.body.size)
         self.mesh = section.body.to_dolfinx(comm)
-        velocity = basix.ufl.element("Lagrange", "triangle", 2, shape=(2,))
-        linear = basix.ufl.element("Lagrange", "triangle", 1)
+        cell, self.dimension = self.mesh.basix_cell(), section.body.dimension
+        velocity = basix.ufl.element("Lagrange", cell, 2, shape=(self.dimension,))
+        linear = basix.ufl.element("Lagrange", cell, 1)
         self.space = dolfinx.fem.functionspace(
             self.mesh, basix.ufl.mixed_element([velocity, linear])
         )
@@ -66,6 +71,7 @@ class Glacier:
         self.ds = ufl.Measure("ds", self.mesh, subdomain_data=facet_tags(section, self.mesh))
         column, level = section.column_and_level.T
         self._bed_node_of_vertex = np.where(level == 0, section.bed.node_of_vertex[column], -1)
+        self._models: dict[tuple[Part, ...], tuple[ResidualModel, Equations]] = {}
 
     def equations(
         self, drag_factor: ArrayLike = 1.0, base_beta: ArrayLike = 0.0, *, vary_n: bool = False
@@ -76,7 +82,7 @@ class Glacier:
         (u, p) = ufl.split(state)
         (v, q) = ufl.TestFunctions(self.space)
         normal = ufl.FacetNormal(mesh)
-        z = ufl.SpatialCoordinate(mesh)[1]
+        z = ufl.SpatialCoordinate(mesh)[self.dimension - 1]
 
         body_nodes = section.body.node_of_vertex
         beta = self._field(np.broadcast_to(base_beta, section.bed.size), self._bed_node_of_vertex)
@@ -91,19 +97,21 @@ class Glacier:
         eta = physics.viscosity(u, log_rate_factor, n)
         body = physics.internal_stress(u, p, v, eta) + physics.incompressibility(u, q)
         residual = (body + physics.weight(v)) * ufl.dx(degree=4)
+        residual += physics.sealed_base(u, p, v, q, normal) * self.ds(BASE, degree=7)
 
-        grounded = ~section.afloat[: section.bed.size]
+        grounded = ~section.afloat[section.footprint.node_columns]
         contact = self._field(np.multiply(drag_factor, grounded), self._bed_node_of_vertex)
         drag = physics.basal_drag(u, v, contact * ufl.exp(beta), normal) * self.ds(BASE, degree=7)
 
-        for end, tag, side in zip(section.ends, (UPSTREAM, DOWNSTREAM), (0, -1), strict=True):
-            density, level = dolfinx.fem.Constant(
-                mesh, np.array(outside_load(end, section.surface[side]))
+        for side, end in enumerate(section.ends):
+            density, levels = outside_load(end, section.surface)
+            level = self._field(levels, section.column_and_level[:, 0])
+            load = physics.hydrostatic_load(
+                v, dolfinx.fem.Constant(mesh, density), level, z, normal
             )
             # Many points, because the water line falls inside a facet.
-            load = physics.hydrostatic_load(v, density, level, z, normal)
-            residual += load * self.ds(tag, degree=21)
-        return Equations(state, residual + drag, drag, fields)
+            residual += load * self.ds(FIRST_SIDE + side, degree=21)
+        return Equations(state, residual + drag, drag, eta, fields)
 
     def model(self, sensors: Sensors, prior: Gaussian) -> Model:
         """From the parameters that `prior` covers, to the sensors' readings.
@@ -115,7 +123,8 @@ class Glacier:
             return MovingBed(self.section, prior.layout, len(sensors.x), solve)
         quadrature, full, equations = self._reading(sensors, prior.layout)
         velocities: Model = full
-        if full.problem.is_linear and len(self.section.x) <= MAX_CONDENSED_COLUMNS:
+        axes = self.dimension - 1
+        if full.problem.is_linear and axes * 2**axes * self.section.bed.size <= MAX_CONDENSED:
             velocities = condensed = CondensedModel(
                 full, equations.drag, self.conditions.base_dofs, prior.mean
             )
@@ -132,7 +141,7 @@ class Glacier:
         )
 
     def _on_other_bed(
-        self, sensors: Sensors, section: Section, layout: Layout, parameters: Array
+        self, sensors: Sensors, section: IceBody, layout: Layout, parameters: Array
     ) -> Array:
         rate_factor = np.exp(self._log_rate_factor)
         moved = Glacier(section, glen_n=self.glen_n, rate_factor=rate_factor, comm=layout.comm)
@@ -140,7 +149,7 @@ class Glacier:
         return Readout(full, quadrature, sensors).predict(parameters)
 
     def velocity_model(self, points: Array, layout: Layout) -> ResidualModel:
-        """From the parameters of `layout`, to u_x at each point and then u_z at each."""
+        """From the parameters of `layout`, to u_x at each point, then the next component."""
         return self._full_model(layout, self.velocity_observation(points))[0]
 
     def velocity(
@@ -150,7 +159,7 @@ class Glacier:
         *,
         beta: ArrayLike | None = None,
     ) -> Array:
-        """Solves once, and returns a row (u_x, u_z) for each point (x, z).
+        """Solves once, and returns a velocity for each point: both are rows (x, z) or (x, y, z).
 
         A sliding bed needs a drag coefficient, in Pa a/m, or its logarithm beta: a number, or one
         for each bed node. Whichever is given is linear between the nodes.
@@ -167,16 +176,39 @@ class Glacier:
             1.0 if drag_coefficient is None else drag_coefficient, 0.0 if beta is None else beta
         )
         model = ResidualModel(self._problem(equations), [], self.velocity_observation(points))
-        return lambda: model.predict(np.empty(0)).reshape(2, -1).T
+        return lambda: model.predict(np.empty(0)).reshape(self.dimension, -1).T
 
     def velocity_observation(self, points: Array) -> sparse.csr_array:
-        return observe_points(self.space, np.tile(points, (2, 1)), np.repeat([0, 1], len(points)))
+        axes = np.arange(self.dimension).repeat(len(points))
+        return observe_points(self.space, np.tile(points, (self.dimension, 1)), axes)
 
     def _problem(self, equations: Equations) -> SteadyProblem:
-        constraints = self.conditions.constraints
-        return SteadyProblem(equations.residual, equations.state, constraints, "symmetric")
+        section, conditions = self.section, self.conditions
+        # Starting from the weight of the ice leaves a Krylov method only the flow to find.
+        column, level = section.column_and_level[self.mesh.geometry.input_global_indices].T
+        depth = at_dofs(
+            self.space, (section.thickness[column] * (1 - level / section.layers))[:, None]
+        )
+        is_pressure = component_of_dofs(self.space) == self.dimension
+        return SteadyProblem(
+            equations.residual,
+            equations.state,
+            conditions.constraints,
+            "symmetric",
+            start=physics.ICE_DENSITY * physics.GRAVITY * depth[:, 0] * is_pressure,
+            stokes=Stokes(equations.viscosity, conditions.line_of_dofs, 2 * section.layers + 1),
+        )
 
     def _full_model(
+        self, layout: Layout, observation: sparse.csr_array
+    ) -> tuple[ResidualModel, Equations]:
+        """Models of the same parameters share their matrices and solvers."""
+        if layout.parts not in self._models:
+            self._models[layout.parts] = self._new_model(layout, observation)
+        model, equations = self._models[layout.parts]
+        return model.observing(observation), equations
+
+    def _new_model(
         self, layout: Layout, observation: sparse.csr_array
     ) -> tuple[ResidualModel, Equations]:
         names = {part.name for part in layout.parts}
@@ -188,12 +220,17 @@ class Glacier:
         equations = self.equations(vary_n=GLEN_N_CHANGE in names)
         parameters = []
         for part in layout.parts:
-            function, body_nodes = equations.fields[part.name], self.section.body.node_of_vertex
-            nodes = self._bed_node_of_vertex if part.name == BETA else body_nodes
+            function, mesh = equations.fields[part.name], self.section.body
+            nodes = mesh.node_of_vertex
+            if part.name == BETA:
+                mesh, nodes = self.section.bed, self._bed_node_of_vertex
             if part.size == 1:
                 parameters.append(Parameter.single(part.name, function))
             else:
-                parameters.append(Parameter.nodal(part.name, function, nodes))
+                entries = nodes[input_vertex_of_dofs(self._field_space)]
+                parameters.append(
+                    Parameter.from_entries(Part(part.name, mesh.size), function, entries)
+                )
         model = ResidualModel(self._problem(equations), parameters, observation)
         if not model.layout.matches(layout):
             raise InputError(

@@ -8,7 +8,7 @@ import numpy as np
 from geobayes import Layout, Linearization, Model
 from geobayes.arrays import Array
 from geobayes.model import by_differences
-from icesheet_inverse.section import Section
+from icesheet_inverse.body import IceBody
 
 BED_CHANGE = "bed_change"  # the name of the parameter: how far the bed lies above the flowline's
 THINNEST = 0.1  # the share of its thickness that a column keeps, however high the bed
@@ -24,10 +24,10 @@ class MovingBed(Model):
 
     def __init__(
         self,
-        section: Section,
+        section: IceBody,
         layout: Layout,
         data_size: int,
-        solve: Callable[[Section, Layout, Array], Array],
+        solve: Callable[[IceBody, Layout, Array], Array],
     ) -> None:
         self.layout, self.data_size, self._section, self._solve = layout, data_size, section, solve
         self._bed, self._others = (

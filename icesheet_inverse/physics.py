@@ -52,6 +52,11 @@ def basal_drag(u: Expr, v: Expr, coefficient: Expr, normal: Expr) -> Expr:
     return coefficient * ufl.dot(sliding, v)
 
 
+def sealed_base(u: Expr, p: Expr, v: Expr, q: Expr, normal: Expr) -> Expr:
+    """Zero on a smooth base. On flat triangles, it keeps the pressure from pushing still ice."""
+    return p * ufl.dot(v, normal) + q * ufl.dot(u, normal)
+
+
 def hydrostatic_load(v: Expr, density: Expr, level: Expr, z: Expr, normal: Expr) -> Expr:
     """The pressure on a face of ice or water that stands up to `level` beyond it."""
     return density * GRAVITY * ufl.max_value(level - z, 0) * ufl.dot(v, normal)

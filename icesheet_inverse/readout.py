@@ -1,5 +1,8 @@
 """From velocities at points to what sensors and predictions read."""
 
+from __future__ import annotations
+
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +11,8 @@ from scipy import sparse
 from geobayes import Linearization, Model
 from geobayes.arrays import Array, Indices
 from geobayes.parallel.layout import own_slice, sum_over
-from icesheet_inverse.section import Section
+from geobayes.parallel.prolongation import selection
+from icesheet_inverse.body import IceBody
 from icesheet_inverse.survey import Sensors
 
 _NODES, _WEIGHTS = (values / 2 for values in np.polynomial.legendre.leggauss(3))
@@ -16,7 +20,11 @@ _NODES, _WEIGHTS = (values / 2 for values in np.polynomial.legendre.leggauss(3))
 
 @dataclass(frozen=True)
 class Quadrature:
-    """output = weights @ (the velocity component at each point * exp(at_bed @ beta))."""
+    """output = weights @ (the velocity component at each point * exp(at_bed @ beta)).
+
+    The rows of `weights` go by sensor, and then again for the part along y of those that read
+    a horizontal vector's length.
+    """
 
     points: Array
     axis: Indices
@@ -24,76 +32,85 @@ class Quadrature:
     at_bed: sparse.csr_array  # empty rows, but for the points of a mean basal drag
 
     @classmethod
-    def of(cls, section: Section, sensors: Sensors) -> "Quadrature":
-        (plain,) = np.nonzero(~np.isin(sensors.quantity, ("flux", "basal_drag")))
-        pieces = [
-            (
-                section.on_surface(sensors.x[plain]),
-                plain,
-                np.ones(len(plain)),
-                np.zeros(len(plain), bool),
-            )
-        ]
-        for row in np.flatnonzero(sensors.quantity == "flux"):
-            base, surface = (
-                np.interp(sensors.x[row], section.x, z) for z in (section.base, section.surface)
-            )
-            z, weights = _gauss(np.linspace(base, surface, section.layers + 1))
-            pieces.append(
-                (
-                    np.column_stack([np.full(len(z), sensors.x[row]), z]),
-                    np.full(len(z), row),
-                    weights,
-                    np.zeros(len(z), bool),
-                )
-            )
-        for row in np.flatnonzero(sensors.quantity == "basal_drag"):
-            first = sensors.x[row]
-            last = section.x[-1] if sensors.x_end is None else sensors.x_end[row]
-            x, weights = _gauss(np.unique(np.clip(section.x, first, last)))
-            stretch = np.hypot(1, section.base_slope[2 * np.searchsorted(section.x, x) - 1])
-            weights *= (
-                np.interp(x, section.x, ~section.afloat) * stretch / (last - first) / 1000
-            )  # kPa
-            pieces.append(
-                (
-                    np.column_stack([x, np.interp(x, section.x, section.base)]),
-                    np.full(len(x), row),
-                    weights,
-                    np.ones(len(x), bool),
-                )
-            )
-        points, rows, weights, on_bed = map(np.concatenate, zip(*pieces, strict=True))
+    def of(cls, ice: IceBody, sensors: Sensors) -> Quadrature:
+        count, quantity, vertical = len(sensors.x), sensors.quantity, ice.footprint.dimension
+        lows, highs = sensors.boxes(ice.footprint)
+        pieces = []
 
-        (index,) = np.nonzero(on_bed)
-        facet, share = np.divmod(
-            np.interp(points[index, 0], section.x, np.arange(len(section.x))), 1
-        )
-        nodes = section.bed.node_of_vertex[facet.astype(int)[:, None] + np.arange(2)]
-        entries = np.column_stack([1 - share, share]).ravel(), (index.repeat(2), nodes.ravel())
+        def add(points: Array, axis: int, rows: Indices | int, weights: Array | float) -> None:
+            pieces.append((points, *np.broadcast_arrays(axis, rows, weights, points[:, 0])[:3]))
+
+        for axis, name in enumerate(ice.velocity_names):
+            (rows,) = np.nonzero(quantity == name)
+            add(ice.on_surface(*lows[rows].T), axis, rows, 1.0)
+        for axis in range(vertical):
+            (rows,) = np.nonzero(quantity == "speed")
+            add(ice.on_surface(*lows[rows].T), axis, rows + axis * count, 1.0)
+        for row in np.flatnonzero(quantity == "flux").tolist():
+            points, weights = _gate(ice, lows[row], highs[row])
+            add(points, int(np.argmax(lows[row] == highs[row])), row, weights)
+        for row in np.flatnonzero(quantity == "basal_drag").tolist():
+            points, weights = _patch_of_bed(ice, lows[row], highs[row])
+            for axis in range(vertical):
+                add(points, axis, row + axis * count, weights)
+
+        points, axes, rows, weights = map(np.concatenate, zip(*pieces, strict=True))
+        on_bed = sparse.diags_array((quantity[rows % count] == "basal_drag").astype(float))
+        at_columns = on_bed @ ice.footprint.interpolation(points[:, :-1])
         return cls(
             points,
-            (sensors.quantity[rows] == "vz").astype(int),
-            sparse.csr_array((weights, (rows, np.arange(len(rows)))), (len(sensors.x), len(rows))),
-            sparse.csr_array(entries, (len(rows), section.bed.size)),
+            axes,
+            sparse.csr_array((weights, (rows, np.arange(len(rows)))), (2 * count, len(rows))),
+            at_columns @ selection(ice.bed.node_of_vertex, ice.bed.size),
         )
 
 
 def _gauss(cuts: Array) -> tuple[Array, Array]:
+    if len(cuts) == 1:
+        return cuts, np.ones(1)
     widths = np.diff(cuts)[:, None]
     return (cuts[:-1, None] + widths * (0.5 + _NODES)).ravel(), (widths * _WEIGHTS).ravel()
 
 
+def over_box(ice: IceBody, low: Array, high: Array) -> tuple[Array, Array]:
+    """Places on the ice and their weights, for an integral along the axes on which it has width."""
+    limits = zip(ice.footprint.axes, low, high, strict=True)
+    nodes, weights = zip(*(_gauss(np.unique(np.clip(*limit))) for limit in limits), strict=True)
+    places = np.stack(np.meshgrid(*nodes, indexing="ij"), axis=-1).reshape(-1, len(nodes))
+    kept = ice.has_ice(places)
+    return places[kept], functools.reduce(np.outer, weights).ravel()[kept]
+
+
+def _gate(ice: IceBody, low: Array, high: Array) -> tuple[Array, Array]:
+    places, widths = over_box(ice, low, high)
+    base, thickness = (ice.footprint.interpolation(places) @ np.c_[ice.base, ice.thickness]).T
+    shares, weights = _gauss(np.linspace(0, 1, ice.layers + 1))
+    z = base[:, None] + np.outer(thickness, shares)
+    points = np.column_stack([places.repeat(len(shares), axis=0), z.ravel()])
+    return points, np.outer(widths * thickness, weights).ravel()
+
+
+def _patch_of_bed(ice: IceBody, low: Array, high: Array) -> tuple[Array, Array]:
+    """Weights that give the mean drag in kPa."""
+    places, areas = over_box(ice, low, high)
+    at_places = ice.footprint.interpolation(places)
+    cells = at_places.indices.reshape(len(places), ice.footprint.dimension + 1)
+    stretch = np.sqrt(1 + (ice.footprint.gradients(ice.base, cells) ** 2).sum(axis=1))
+    weights = areas / areas.sum() * (at_places @ ~ice.afloat) * stretch / 1000
+    return np.column_stack([places, at_places @ ice.base]), weights
+
+
 class Readout(Model):
-    """Applies a quadrature to a model of its velocities. A speed is read without its sign."""
+    """Applies a quadrature to a model of its velocities. A speed is a vector's length."""
 
     def __init__(self, velocities: Model, quadrature: Quadrature, sensors: Sensors) -> None:
         self.layout = velocities.layout
         self.data_size = len(sensors.x)
-        self.data_places = np.asarray(sensors.x, float)[:, None]
+        self.data_places = sensors.places
         self._velocities = velocities
         self._weights = quadrature.weights
-        self._is_speed = sensors.quantity == "speed"
+        lengths = ["speed"] if sensors.y is None else ["speed", "basal_drag"]
+        self._is_length = np.isin(sensors.quantity, lengths)
         beta = next(part for part in self.layout.parts if part.name == "beta")
         at_bed = (
             quadrature.at_bed
@@ -104,7 +121,9 @@ class Readout(Model):
 
     def __call__(self, block: Array) -> Array:
         values = (self._velocities(block) * np.exp(self._beta_at_points(block))) @ self._weights.T
-        return np.where(self._is_speed, np.abs(values), values)
+        along, across = np.split(values, 2, axis=1)
+        along[:, self._is_length] = np.hypot(along, across)[:, self._is_length]
+        return along
 
     def predict(self, parameters: Array) -> Array:
         return self(parameters[None])[0]
@@ -112,8 +131,10 @@ class Readout(Model):
     def linearize(self, parameters: Array) -> Linearization:
         inner = self._velocities.linearize(parameters)
         factor = np.exp(self._beta_at_points(parameters))
-        signs = np.where(self._is_speed & (self._weights @ inner.value < 0), -1.0, 1.0)
-        weights = sparse.csr_array(signs[:, None] * self._weights * factor)
+        along, across = np.split(self._weights @ (factor * inner.value), 2)
+        angle = np.arctan2(across, along) * self._is_length
+        direction = sparse.hstack([sparse.diags_array(f(angle)) for f in (np.cos, np.sin)])
+        weights = sparse.csr_array(direction @ self._weights * factor)
 
         def jvp(block: Array) -> Array:
             return (inner.jvp(block) + inner.value * self._beta_at_points(block)) @ weights.T

@@ -14,13 +14,13 @@ from geobayes.app.priors import MAX_LOG_SD, PriorPlan, default_localisation
 from geobayes.app.study import Findings, Inversion, Purpose, Study
 from geobayes.arrays import Array
 from icesheet_inverse import findings
-from icesheet_inverse.ends import Speed
-from icesheet_inverse.flowline import Flowline
+from icesheet_inverse.body import IceBody
+from icesheet_inverse.ends import Speed, Velocity
+from icesheet_inverse.geometry import build_ice
 from icesheet_inverse.glacier import BETA, GLEN_N_CHANGE, LOG_RATE_CHANGE, Glacier
 from icesheet_inverse.moving_bed import BED_CHANGE
 from icesheet_inverse.physics import PIVOT_STRESS
 from icesheet_inverse.schema import IceCase
-from icesheet_inverse.section import Section
 from icesheet_inverse.survey import Survey
 from icesheet_inverse.targets import further_sensors
 
@@ -39,12 +39,11 @@ class IceStudy(Study):
     ) -> None:
         self.case = case = load_case(IceCase, path, overrides)
         self.notes = []
-        flowline = Flowline.read(case.geometry.flowline, periodic=case.geometry.periodic)
+        self.section = section = build_ice(case, path)
         self.frozen = case.sliding.law == "none"
         with blaming(path):
-            along, through = case.geometry.cells
-            self.section = section = Section.of(flowline, (along, through), **case.ends.described())
-            self._on_bed = Places(section.positions(*section.base_points[: section.bed.size].T))
+            bed_nodes = section.base_points[section.footprint.node_columns]
+            self._on_bed = Places(section.positions(*bed_nodes.T))
             self._in_ice = Places(section.positions(*section.body.node_points.T))
             self.rate_factor = self._rate_factor()
             self.drag_coefficient = self._drag_coefficient()
@@ -99,6 +98,12 @@ class IceStudy(Study):
                 (GLEN_N_CHANGE, "model_error.glen_n", error.glen_n, case.ice.glen_n / 3),
             ):
                 if spread:
+                    if (
+                        isinstance(spread.range, list)
+                        and len(spread.range) < section.body.dimension
+                    ):
+                        across, vertical = spread.range
+                        spread = spread.model_copy(update={"range": [across, across, vertical]})
                     none = np.zeros(section.body.size)
                     plans.append(
                         PriorPlan.of(name, key, spread, none, section.body, self._in_ice, max_sd)
@@ -135,34 +140,35 @@ class IceStudy(Study):
             for key, table in (("prior.beta", case.prior), ("observations", case.observations)):
                 if table is None:
                     raise InputError(f"{key} is missing, and an inversion needs it. Add [{key}].")
-            if section.afloat.all():
-                raise InputError("ends: all the ice floats, so it has no drag. Check water_level.")
-        grip = ~section.afloat[: section.bed.size]
+            if section.afloat[section.covered].all():
+                raise InputError("all the ice floats, so it has no drag. Check water_level.")
+        grip = (section.covered & ~section.afloat)[section.footprint.node_columns]
         if "forward" in verbs and self.drag_coefficient is not None and not self.frozen:
             grip &= self.drag_coefficient > 0
-        is_held = any(end == "divide" or isinstance(end, Speed) for end in section.ends)
-        is_straight = np.ptp(section.base_slope) < 1e-4
-        if not (grip.any() or is_held) and (is_straight or section.afloat.all()):
+        if not (grip.any() or _is_held_without_drag(section)):
             raise InputError(
                 "sliding: nothing holds the ice back, as it has no drag anywhere. Give it some, or "
-                'give an end a speed or "divide".'
+                'give its edge a velocity or "divide".'
             )
         return verbs
 
     def _take_notes(self) -> None:
         if self.section.afloat.any():
-            x = self.section.x[self.section.afloat]
-            self.notes.append(
-                f"Ice floats, and has no drag, within x = {x[0]:.8g} to {x[-1]:.8g} m."
-            )
+            footprint = self.section.footprint
+            spans = [
+                f"{name} = {values.min():.8g} to {values.max():.8g}"
+                for name, values in zip(
+                    footprint.names, footprint.points[self.section.afloat].T, strict=True
+                )
+            ]
+            self.notes.append(f"Ice floats, and has no drag, within {' and '.join(spans)} m.")
         if self.survey and self.case.observations:
             self.notes += self.survey.readings.notes(self.case.observations.sigma)
 
     def sizes(self) -> dict[str, int]:
         body = self.section.body
-        vertices, cells = len(body.points), len(body.cells)
-        edges = vertices + cells - 1
-        sizes = {"triangles": cells, "flow_unknowns": 2 * (vertices + edges) + vertices}
+        shape = "triangles" if body.dimension == 2 else "tetrahedra"
+        sizes = {shape: len(body.cells), "flow_unknowns": self.section.unknowns}
         if self.survey:
             sizes |= self.survey.readings.sizes()
         if "invert" in self.verbs:
@@ -173,12 +179,17 @@ class IceStudy(Study):
 
     def memory(self) -> float:
         sizes = self.sizes()
-        # Fitted to measurements. The factors fill in with the width of the mesh.
-        width = min(self.case.geometry.cells)
-        one_solver = sizes["flow_unknowns"] * (2200 + 450 * np.log2(width + 1))
+        layers, dimension = self.section.layers, self.section.body.dimension
+        width = min(layers, *self.section.footprint.shape)
+
+        def solvers(count: int, *, many: bool) -> float:
+            return memory.of_stokes(sizes["flow_unknowns"], dimension, width, count, many=many)
+
         if "invert" not in self.verbs:
-            return one_solver
-        return 3.5 * one_solver + memory.of_method(self.case.inference, sizes, state_size=0)
+            return solvers(1, many=False)
+        # The MAP search holds three matrices, and the accurate model has its own.
+        accurate = solvers(1, many=True) if self.case.model_error else 0.0
+        return solvers(3, many=True) + accurate + memory.of_method(self.case.inference, sizes, 0)
 
     def glacier(self, comm: MPI.Intracomm) -> Glacier:
         glen_n, frozen = self.case.ice.glen_n, self.frozen
@@ -207,7 +218,7 @@ class IceStudy(Study):
         glacier = self.glacier(groups.comm)
         prior, *others = self.built_priors(groups.comm)
         model = glacier.model(survey.sensors, prior)
-        outputs = survey.sensors + self.further
+        outputs = survey.sensors.joined(self.further, self.section.footprint)
         simple = glacier.model(outputs, prior) if self.targets.units else model
         joint = Independent(prior, *others) if others else prior
         scene = findings.Scene(self.section, survey, self.drag_coefficient)
@@ -224,3 +235,12 @@ class IceStudy(Study):
             ),
             FilterSettings(localisation=default_localisation(self.priors[:1])),
         )
+
+
+def _is_held_without_drag(ice: IceBody) -> bool:
+    """Whether its sides, or bumps in its bed, resist a push along each axis."""
+    if any(end == "wall" or isinstance(end, Speed | Velocity) for end in ice.ends):
+        return True
+    bumpy = np.ptp(ice.slopes(ice.base)[ice.covered], axis=0) >= 1e-4
+    divided = np.reshape([end == "divide" for end in ice.ends], (-1, 2)).any(axis=1)
+    return bool((divided | (bumpy & ~ice.afloat.all())).all())

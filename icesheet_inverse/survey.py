@@ -12,37 +12,63 @@ from geobayes import InputError
 from geobayes.app.readings import Readings
 from geobayes.app.tables import Table
 from geobayes.arrays import Array
-from icesheet_inverse.section import Section
+from icesheet_inverse.body import IceBody
+from icesheet_inverse.footprint import Footprint
 
-QUANTITIES = ("vx", "vz", "speed")
-_UNITS = {"x": "m", "sigma": "m/a"} | {p + q: "m/a" for q in QUANTITIES for p in ("", "sigma_")}
+QUANTITIES = ("vx", "vy", "vz", "speed")
 # A sensor may lie this far past an end, as a share of the length, as rounded positions do.
 _END_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
 class Sensors:
-    """One output each. At the surface: "vx", "vz", or "speed", which is |vx|.
+    """One output each. On a Volume they have a y too.
 
-    For predictions: "flux" through the section at x, and "basal_drag", the mean from x to `x_end`.
+    At the surface: "vx", "vy", "vz", or the horizontal "speed". For predictions, which reach to
+    `x_end` and `y_end`: the mean "basal_drag", and the "flux" along the axis on which a gate has no
+    width.
     """
 
     x: Array
     quantity: NDArray[np.str_]
     x_end: Array | None = None
+    y: Array | None = None
+    y_end: Array | None = None
 
     def __post_init__(self) -> None:
-        known = (*QUANTITIES, "flux", "basal_drag")
+        known = [*QUANTITIES, "flux", "basal_drag"]
+        if self.y is None:
+            known.remove("vy")
         if np.shape(self.x) != np.shape(self.quantity) or not np.isin(self.quantity, known).all():
             raise InputError(f"Each sensor needs an x, and a quantity among {known}.")
 
-    def __add__(self, other: Sensors) -> Sensors:
-        ends = [s.x if s.x_end is None else s.x_end for s in (self, other)]
-        return Sensors(
-            np.append(self.x, other.x),
-            np.append(self.quantity, other.quantity),
-            np.concatenate(ends),
-        )
+    @classmethod
+    def at(cls, places: Array, quantity: NDArray[np.str_], ends: Array | None = None) -> Sensors:
+        """From rows of x, or of x and y."""
+        (x, *y), (x_end, *y_end) = places.T, (places if ends is None else ends).T
+        return cls(x, quantity, x_end, *y, *y_end)
+
+    @property
+    def places(self) -> Array:
+        return np.column_stack([self.x] if self.y is None else [self.x, self.y]).astype(float)
+
+    def boxes(self, footprint: Footprint) -> tuple[Array, Array]:
+        """The two corners of each. With no end, a mean drag or a gate reaches the far side."""
+        lows = self.places
+        if lows.shape[1] != footprint.dimension:
+            raise InputError("Sensors on a Volume need x and y, and those on a Section x alone.")
+        highs = lows.copy()
+        for axis, end in enumerate((self.x_end, self.y_end)[: footprint.dimension]):
+            if end is None:
+                is_gate = (self.quantity == "flux") & (axis == 1)
+                highs[(self.quantity == "basal_drag") | is_gate, axis] = footprint.bounds[1, axis]
+            else:
+                highs[:, axis] = end
+        return lows, highs
+
+    def joined(self, other: Sensors, footprint: Footprint) -> Sensors:
+        lows, highs = map(np.vstack, zip(*(s.boxes(footprint) for s in (self, other)), strict=True))
+        return Sensors.at(lows, np.append(self.quantity, other.quantity), highs)
 
 
 @dataclass(frozen=True)
@@ -51,21 +77,34 @@ class Survey:
 
     readings: Readings
     sensors: Sensors
-    x: Array  # of every row; NaN for one that has neither a place on the ice nor a reading
+    places: Array  # of every row; NaN for one that has neither a place on the ice nor a reading
 
     @classmethod
-    def read(cls, path: str | Path, section: Section) -> Survey:
-        table = Table.read(path, _UNITS, ["x"])
-        x, (first, last) = table.coordinates("x"), section.x[[0, -1]]
-        readings = Readings.of(table, QUANTITIES, x[:, None], np.zeros(len(x)), np.zeros(len(x)))
+    def read(cls, path: str | Path, section: IceBody) -> Survey:
+        axes, quantities = section.footprint.names, [*section.velocity_names, "speed"]
+        units = dict.fromkeys(axes, "m") | {"sigma": "m/a"}
+        units |= {prefix + name: "m/a" for name in quantities for prefix in ("", "sigma_")}
+        table = Table.read(path, units, axes)
+        given = np.column_stack([table.coordinates(axis) for axis in axes])
+        readings = Readings.of(table, quantities, given, np.zeros(len(given)), np.zeros(len(given)))
         if "speed" in table:
             table.require(~(table.numbers("speed") < 0), "speed", "is negative. Name the column vx")
-        inside = np.abs(x - np.clip(x, first, last)) <= _END_TOLERANCE * (last - first)
+
+        low, high = section.footprint.bounds
+        places = np.clip(given, low, high)
+        inside = np.abs(given - places) <= _END_TOLERANCE * (high - low)
+        is_blank = np.isnan([table.numbers(axis) for axis in axes]).any(axis=0)
+        for axis, first, last, within in zip(axes, low, high, inside.T, strict=True):
+            table.require(
+                within | (is_blank & ~readings.has_reading),
+                axis,
+                f"is not on the ice, which runs from {axis} = {first:.10g} to {last:.10g} m. "
+                "Correct it, or remove the row",
+            )
+        on_ice = inside.all(axis=1)
+        on_ice[on_ice] = section.has_ice(places[on_ice])
         table.require(
-            inside | (np.isnan(table.numbers("x")) & ~readings.has_reading),
-            "x",
-            f"is not on the ice, which runs from x = {first:.10g} to {last:.10g} m. "
-            "Correct it, or remove the row",
+            on_ice | ~readings.has_reading, "x", "is on bare ground, at its y. Remove the row"
         )
-        x = np.where(inside, np.clip(x, first, last), np.nan)
-        return cls(readings, Sensors(x[readings.rows], readings.quantity), x)
+        places[~on_ice] = np.nan
+        return cls(readings, Sensors.at(places[readings.rows], readings.quantity), places)

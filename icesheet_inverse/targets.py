@@ -3,39 +3,70 @@
 import numpy as np
 
 from geobayes import InputError
+from geobayes.app.case import blaming
 from geobayes.app.readings import candidates_of
 from geobayes.app.study import Targets
-from icesheet_inverse.schema import IceCase
-from icesheet_inverse.section import Section
+from geobayes.arrays import Array
+from icesheet_inverse.body import IceBody
+from icesheet_inverse.readout import over_box
+from icesheet_inverse.schema import IceCase, Prediction
 from icesheet_inverse.survey import Sensors, Survey
 
-_UNITS = {"flux": "m2/a", "basal_drag": "kPa", "vx": "m/a", "vz": "m/a", "speed": "m/a"}
 
-
-def further_sensors(case: IceCase, section: Section) -> tuple[Sensors, Targets]:
-    first, last = section.x[[0, -1]]
-    rows = []
+def further_sensors(case: IceCase, ice: IceBody) -> tuple[Sensors, Targets]:
+    axes = ice.footprint.names
+    boxes, quantities = [], [keys.quantity for keys in case.prediction]
     for number, keys in enumerate(case.prediction):
-        is_mean = keys.quantity == "basal_drag"
-        if is_mean != (keys.x is None or isinstance(keys.x, list)):
-            place = "x = [from, to], or none for the whole bed" if is_mean else "one x"
-            raise InputError(f"prediction[{number}].x: {keys.quantity} needs {place}.")
-        start, end = [first, last] if keys.x is None else np.broadcast_to(keys.x, 2)
-        if not first <= start <= end <= last or (is_mean and start == end):
-            raise InputError(
-                f"prediction[{number}].x: must lie on the ice, rising within {first:.10g} to "
-                f"{last:.10g}."
-            )
-        rows.append((start, keys.quantity, end))
+        boxes.append(_box(keys, f"prediction[{number}]", ice))
+
     candidates = None
     if case.candidates:
-        survey = Survey.read(case.candidates.file, section)
-        survey.readings.table.require(~np.isnan(survey.x), "x", "is missing. Fill it in")
-        candidates = candidates_of(
-            survey.readings.table, case.candidates.sigma, np.arange(len(survey.x)), {"x": survey.x}
-        )
-        rows += [(x, case.candidates.quantity, x) for x in survey.x]
-    x, quantity, x_end = (np.array([row[i] for row in rows]) for i in range(3))
-    return Sensors(x, quantity.astype(str), x_end), Targets(
-        {p.name: _UNITS[p.quantity] for p in case.prediction}, candidates
+        with blaming("candidates.quantity"):
+            _check_quantity(case.candidates.quantity, ice)
+        survey = Survey.read(case.candidates.file, ice)
+        table, places = survey.readings.table, survey.places
+        table.require(~np.isnan(places[:, 0]), "x", "is missing, or not on the ice. Correct it")
+        labels = dict(zip(axes, places.T, strict=True))
+        candidates = candidates_of(table, case.candidates.sigma, np.arange(len(places)), labels)
+        boxes += [np.array([place, place]) for place in places]
+        quantities += [case.candidates.quantity] * len(places)
+
+    lows, highs = np.reshape(boxes, (-1, 2, len(axes))).swapaxes(0, 1)
+    units = {"flux": f"m{len(axes) + 1}/a", "basal_drag": "kPa"}
+    return Sensors.at(lows, np.array(quantities, str), highs), Targets(
+        {p.name: units.get(p.quantity, "m/a") for p in case.prediction}, candidates
     )
+
+
+def _check_quantity(quantity: str, ice: IceBody) -> None:
+    if quantity == "vy" and ice.footprint.dimension == 1:
+        raise InputError("a flowline has no vy. Use vx.")
+
+
+def _box(keys: Prediction, key: str, ice: IceBody) -> Array:
+    """The lowest corner of a prediction's place, and the highest."""
+    axes, box = ice.footprint.names, ice.footprint.bounds
+    with blaming(key):
+        _check_quantity(keys.quantity, ice)
+    if keys.y is not None and "y" not in axes:
+        raise InputError(f"{key}.y: a flowline has no y. Remove it.")
+
+    given = [getattr(keys, axis) for axis in axes]
+    is_wide = [place is None or isinstance(place, list) for place in given]
+    wide, need = {
+        "basal_drag": (len(axes), "{} = [from, to], or none for the whole bed"),
+        "flux": (len(axes) - 1, "one x" + " or one y, and the other as [from, to]" * ("y" in axes)),
+    }.get(keys.quantity, (0, "one {}"))
+    if sum(is_wide) != wide:
+        raise InputError(f"{key}.x: {keys.quantity} needs {need.format(' and '.join(axes))}.")
+
+    for axis, place, limits, has_width in zip(axes, given, box.T, is_wide, strict=True):
+        first, last = limits
+        limits[:] = limits if place is None else place
+        if not first <= limits[0] <= limits[1] <= last or (has_width and limits[0] == limits[1]):
+            raise InputError(
+                f"{key}.{axis}: must lie on the ice, rising within {first:.10g} to {last:.10g}."
+            )
+    if len(over_box(ice, *box)[0]) == 0:
+        raise InputError(f"{key}: lies on bare ground. Move it onto the ice.")
+    return box

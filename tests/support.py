@@ -1,5 +1,6 @@
 """Small problems and helpers that several test files use."""
 
+import contextlib
 import csv
 import json
 import os
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from mpi4py import MPI
+from petsc4py import PETSc
 
 import geobayes as gb
 from geobayes.fem import NodeMesh
@@ -30,6 +32,18 @@ def run(*command, ranks=1, env=None, cwd=None, timeout=300):
         timeout=timeout,
         stdin=subprocess.DEVNULL,
     )
+
+
+@contextlib.contextmanager
+def petsc_options(**settings):
+    options = PETSc.Options()
+    for name, value in settings.items():
+        options[name] = value
+    try:
+        yield
+    finally:
+        for name in settings:
+            del options[name]
 
 
 def read_csv(path):

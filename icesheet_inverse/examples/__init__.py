@@ -8,9 +8,11 @@ import numpy as np
 from mpi4py import MPI
 
 from geobayes import Independent, Stream
+from geobayes.app.case import load_case
 from geobayes.app.results import write_table
 from geobayes.arrays import Array
 from icesheet_inverse.glacier import BETA, LOG_RATE_CHANGE
+from icesheet_inverse.schema import IceCase
 from icesheet_inverse.study import IceStudy
 from icesheet_inverse.survey import Sensors
 
@@ -22,7 +24,8 @@ def slab(folder: Path, log_rate_change: Callable[..., Array] | None = None) -> N
     x = np.array([0.0, SLAB_LENGTH])
     surface = -x * np.tan(np.radians(0.1))
     flowline = {"x": x, "bed": surface - SLAB_THICKNESS, "surface": surface}
-    _write(folder, "slab.toml", flowline, ["vx", "vz"], log_rate_change)
+    write_table(folder / "flowline.csv", flowline)
+    _write(folder, "slab.toml", ["vx", "vz"], 80, log_rate_change)
 
 
 def slab_s1(folder: Path) -> None:
@@ -39,20 +42,27 @@ def tidewater(folder: Path) -> None:
     x = np.linspace(0.0, 20_000.0, 81)
     bed = -50 - 0.012 * x + 50 * np.sin(2 * np.pi * x / 7000)
     surface = np.sqrt(70**2 + 18 * (x[-1] - x) + (0.015 * (x[-1] - x)) ** 2)
-    _write(folder, "tidewater.toml", {"x": x, "bed": bed, "surface": surface}, ["speed"])
+    write_table(folder / "flowline.csv", {"x": x, "bed": bed, "surface": surface})
+    _write(folder, "tidewater.toml", ["speed"], 80)
+
+
+def ice_stream(folder: Path) -> None:
+    """A made-up 3-D slab, with a slippery stream that winds down its middle."""
+    _write(folder, "ice-stream.toml", ["vx", "vy"], 100)
 
 
 def _write(
     folder: Path,
     template: str,
-    flowline: dict[str, Array],
     quantities: list[str],
+    count: int,
     log_rate_change: Callable[..., Array] | None = None,
 ) -> None:
-    """Reads the quantities at 80 random points, with noise of 1 % of the data's range."""
+    """Reads the quantities at `count` random points, with noise of 1 % of the data's range."""
     (folder / "case.toml").write_bytes(resources.files(__name__).joinpath(template).read_bytes())
-    write_table(folder / "flowline.csv", flowline)
-    write_table(folder / "velocities.csv", {"x": flowline["x"]})
+    geometry = load_case(IceCase, folder / "case.toml").geometry
+    axes = ["x"] if geometry.flowline else ["x", "y"]
+    write_table(folder / "velocities.csv", dict.fromkeys(axes, np.zeros(1)))
     study = IceStudy(folder / "case.toml", purpose="forward")
     section = study.section
     stream = Stream(study.case.seed).child("example")
@@ -64,18 +74,21 @@ def _write(
     if log_rate_change:
         truth[LOG_RATE_CHANGE] = log_rate_change(**section.positions(*section.body.node_points.T))
 
-    shares = np.sort(stream.child("places").uniform([0], slice(0, 80))[0])
-    x = np.round(section.x[0] + shares * np.ptp(section.x), 1)
-    sensors = Sensors(np.tile(x, len(quantities)), np.repeat(quantities, len(x)))
+    shares = stream.child("places").uniform(range(len(axes)), slice(0, count)).T
+    low, high = section.footprint.bounds
+    places = np.round(low + shares[np.argsort(shares[:, 0])] * (high - low), 1)
+    sensors = Sensors.at(np.tile(places, (len(quantities), 1)), np.repeat(quantities, count))
     exact = study.glacier(MPI.COMM_SELF).model(sensors, joint).predict(joint.layout.join(truth))
     sigma = float(f"{0.01 * np.ptp(exact):.3g}")
     data = exact + sigma * stream.child("noise").normal([0], slice(0, len(exact)))[0]
     readings = dict(zip(quantities, data.round(5).reshape(len(quantities), -1), strict=True))
-    write_table(folder / "velocities.csv", {"x": x, **readings, "sigma": np.full(len(x), sigma)})
+    where = dict(zip(axes, places.T, strict=True))
+    write_table(folder / "velocities.csv", where | readings | {"sigma": np.full(count, sigma)})
 
 
 EXAMPLES: dict[str, Callable[[Path], None]] = {
     "slab": slab,
     "slab-s1": slab_s1,
     "tidewater": tidewater,
+    "ice-stream": ice_stream,
 }

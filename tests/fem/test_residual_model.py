@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 import ufl
 from mpi4py import MPI
-from petsc4py import PETSc
 
 import geobayes as gb
 from geobayes import fem
-from geobayes.fem.solver import LinearSolver
-from support import assert_close, rectangle
+from geobayes.fem.solver import SolverPool
+from support import assert_close, petsc_options, rectangle
 
 POINTS = np.random.default_rng(0).uniform(0.1, 0.9, (9, 2))
 
@@ -85,15 +84,11 @@ def test_a_failed_solve_does_not_spoil_the_next(comm, nonlinear, extreme):
 
 def test_a_krylov_solve_cut_short_is_an_error(comm):
     model, prior = diffusion(comm)
-    options, settings = PETSc.Options(), {"ksp_type": "cg", "pc_type": "none", "ksp_max_it": 1}
-    for name, value in settings.items():
-        options[name] = value
-    try:
-        with pytest.raises(gb.SolveError, match="DIVERGED"):
-            model.predict(prior.mean)
-    finally:
-        for name in settings:
-            del options[name]
+    with (
+        petsc_options(ksp_type="cg", pc_type="none", ksp_max_it=1),
+        pytest.raises(gb.SolveError, match="DIVERGED"),
+    ):
+        model.predict(prior.mean)
 
 
 @pytest.mark.skipif(MPI.COMM_WORLD.size > 2, reason="ranks that share cores are too slow for this")
@@ -105,7 +100,7 @@ def test_3000_solves_keep_memory_flat(comm):
             model.linearize(prior.mean).vjp(np.ones((1, 9)))
             if count % 10 == 0:
                 own = np.array([comm.rank])
-                LinearSolver(own, own, 1, comm, "symmetric").factor(np.ones(1))
+                SolverPool(own, own, 1, comm, "symmetric").factor(np.ones(1))
         # The second figure of statm: the high-water mark could hide growth under an earlier peak.
         with open("/proc/self/statm") as file:
             return int(file.read().split()[1]) * resource.getpagesize()

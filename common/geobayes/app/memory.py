@@ -5,10 +5,12 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 from mpi4py import MPI
 
 from geobayes.app.case import Inference
 from geobayes.errors import InputError
+from geobayes.fem.solver import is_direct
 from geobayes.inference.laplace import choose_solver
 from geobayes.inference.mcmc import MAX_KEPT
 from geobayes.parallel.groups import divisors
@@ -19,6 +21,16 @@ BASELINE = 230e6
 
 def per_rank(problem_bytes: float, ranks_per_solve: int) -> float:
     return BASELINE + problem_bytes / ranks_per_solve
+
+
+def of_stokes(unknowns: int, dimension: int, width: int, solvers: int, *, many: bool) -> float:
+    """Fitted to measurements. Factors fill in with the `width` of the mesh, in cells."""
+    if dimension == 2:
+        return solvers * unknowns * (2200 + 450 * np.log2(width + 1))
+    each = 3200.0
+    if is_direct(unknowns, dimension, many=many):
+        each = 1500 + 230 * width * np.log2(unknowns / width**3 + 2)
+    return unknowns * (4000 + solvers * each)
 
 
 def of_method(keys: Inference, sizes: Mapping[str, int], state_size: int) -> float:

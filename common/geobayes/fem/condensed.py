@@ -47,9 +47,9 @@ class CondensedModel(Model):
         self._spread = prolongation.matrix @ _matching(prolongation.columns, self._kept)
         self._term = LocalMatrix(ufl.derivative(term, full.problem.state))
         self._projection = Projection(self._term, self._spread)
-        self._places = (
-            self._projection.rows.astype(int) * len(self._kept) + self._projection.columns
-        )
+        size = len(self._kept)
+        rows, columns = self._projection.pattern(np.arange(size))
+        self._places = np.where((rows < 0) | (columns < 0), size**2, rows * size + columns)
         self._read = np.unique(full.observation.indices)
         self._sensors = full.observation[:, self._read]
 
@@ -95,7 +95,8 @@ class CondensedModel(Model):
         values = self._term.values()
         size = len(self._kept)
         comm = self.layout.comm
-        matrix = np.bincount(self._places, self._projection(values), size**2).reshape(size, size)
+        sums = np.bincount(self._places, self._projection(values), size**2 + 1)
+        matrix = sums[:-1].reshape(size, size)
         load = (self._term.with_values(values) @ self.full.problem.offset) @ self._spread
         return sum_over(comm, matrix), sum_over(comm, load)
 

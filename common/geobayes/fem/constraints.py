@@ -45,14 +45,24 @@ class Constraints:
     def tie(
         self, dofs: Indices, masters: ArrayLike, weights: ArrayLike, values: ArrayLike = 0.0
     ) -> Constraints:
-        """dof = weight * master + value. Masters go by their global `numbers`."""
-        own = np.broadcast_arrays(self.numbers[dofs], masters, weights, values)
+        """dof = weight * master + value. Masters go by their global `numbers`.
+
+        With a row of masters and of weights for each dof, their terms are summed.
+        """
+        terms = np.broadcast_arrays(np.transpose(masters), np.transpose(weights), dofs)[:2]
+        constants = np.broadcast_to(values, len(dofs))
+        own = self.numbers[dofs], *(np.atleast_2d(a).T for a in terms), constants
         numbers, masters, weights, values = map(
             np.concatenate, zip(*self._comm.allgather(own), strict=True)
         )
         first = np.unique(numbers, return_index=True)[1]
         new = first[~np.isin(numbers[first], self._bound)]
-        links = sparse.diags_array(weights[new].astype(float)) @ selection(masters[new], self._size)
+        starts = masters.shape[1] * np.arange(len(new) + 1)
+        links = sparse.csr_array(
+            (weights[new].ravel().astype(float), masters[new].ravel(), starts),
+            (len(new), self._size),
+        )
+        links.eliminate_zeros()
         self._bound = np.concatenate([self._bound, numbers[new]])
         self._values = np.concatenate([self._values, values[new]])
         self._links = sparse.vstack([self._links, links], format="csr")
@@ -79,27 +89,44 @@ class Constraints:
             raise InputError(f"The mesh is not periodic: its two sides across axis {axis} differ.")
         return self.tie(copies, all_numbers[nearest], 1.0)
 
+    @property
+    def free_dofs(self) -> Indices:
+        """The local dof of each unknown in this rank's slice."""
+        dofmap = self.space.dofmap
+        owned = self.numbers[: dofmap.index_map.size_local * dofmap.index_map_bs]
+        return np.flatnonzero(~np.isin(owned, self._bound))
+
     def resolve(self) -> tuple[Prolongation, Array]:
         """P and the offset, with a row for each of this rank's dofs, ghosts included."""
-        is_free = np.ones(self._size, bool)
-        is_free[self._bound] = False
+        order = np.argsort(self._bound)
+        bound = self._bound[order]
+
+        def split(rows: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
+            """Rows on the global dofs, as a part on the unknowns and a part on the bound dofs."""
+            entries = rows.tocoo()
+            below = np.searchsorted(bound, entries.col)
+            is_bound = np.append(bound, -1)[below] == entries.col
+            free, tied = (
+                sparse.csr_array(
+                    (entries.data[ours], (entries.row[ours], columns[ours])), (rows.shape[0], size)
+                )
+                for ours, columns, size in (
+                    (~is_bound, entries.col - below, self._size - len(bound)),
+                    (is_bound, below, len(bound)),
+                )
+            )
+            return free, tied
+
         # A master may itself be bound, as at a corner. Substitute until none is.
-        links, values = self._links, self._values
+        (links, to_bound), values = split(self._links[order]), self._values[order]
         for _ in range(_LONGEST_CHAIN):
-            to_bound = links[:, self._bound]
             if to_bound.count_nonzero() == 0:
                 break
-            values = values + to_bound @ values
-            links = links @ sparse.diags_array(is_free.astype(float)) + to_bound @ links
+            links, values = links + to_bound @ links, values + to_bound @ values
+            to_bound = to_bound @ to_bound
         else:
             raise InputError("The constraints tie some dofs to each other in a circle.")
 
-        condition = np.full(self._size, -1)
-        condition[self._bound] = np.arange(len(self._bound))
-        pick = selection(condition[self.numbers], len(self._bound))
-        rows = selection(np.where(is_free[self.numbers], self.numbers, -1), self._size)
-        dofmap = self.space.dofmap
-        starts = self._comm.allgather(dofmap.index_map.local_range[0] * dofmap.index_map_bs)
-        (free,) = np.nonzero(is_free)
-        bounds = np.searchsorted(free, [*starts, self._size])
-        return Prolongation((rows + pick @ links)[:, free], bounds, self._comm), pick @ values
+        rows, pick = split(selection(self.numbers, self._size))
+        bounds = np.cumsum([0, *self._comm.allgather(len(self.free_dofs))])
+        return Prolongation(rows + pick @ links, bounds, self._comm), pick @ values

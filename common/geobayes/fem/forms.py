@@ -18,9 +18,10 @@ import ffcx
 import numpy as np
 import ufl
 from mpi4py import MPI
+from numpy.typing import NDArray
 from scipy import sparse
 
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Indices
 
 
 def compile_form(form: ufl.Form) -> dolfinx.fem.Form:
@@ -102,18 +103,24 @@ class LocalVector:
 
 
 class LocalMatrix:
-    """A bilinear form over this rank's cells. Its pattern is fixed: `rows` and `columns`."""
+    """A bilinear form over this rank's cells. Its pattern is fixed."""
 
     def __init__(self, form: ufl.Form) -> None:
         self._form = compile_form(form)
         self._storage = dolfinx.fem.create_matrix(self._form, dolfinx.la.BlockMode.expanded)
         self.shape = tuple(dof_count(side.ufl_function_space()) for side in form.arguments())
-        rows = np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self._storage.indptr))
+        columns, starts = self._storage.indices, self._storage.indptr[: self.shape[0] + 1]
         # DOLFINx leaves room for other ranks' cells, in columns that we do not have.
-        ours = self._storage.indices < self.shape[1]
-        self._ours = slice(None) if ours.all() else np.flatnonzero(ours)
-        self.rows, self.columns = rows[self._ours], self._storage.indices[self._ours]
-        self._row_starts = np.searchsorted(self.rows, np.arange(self.shape[0] + 1)).astype(np.int32)
+        ours = columns < self.shape[1]
+        self._ours = slice(None) if ours.all() else ours
+        self.columns = columns[self._ours]
+        self._row_starts = (starts - np.searchsorted(np.flatnonzero(~ours), starts)).astype(
+            np.int32
+        )
+
+    def by_row(self, values: NDArray) -> NDArray:
+        """For each entry, the value of its row."""
+        return values.repeat(np.diff(self._row_starts))
 
     def values(self) -> Array:
         """The entries of the pattern. The next assembly overwrites them."""
@@ -131,15 +138,34 @@ class LocalMatrix:
 class Projection:
     """The entries of P' K P, as a linear function of those of a LocalMatrix K.
 
-    `rows` and `columns` may repeat a position; such entries are to be summed.
+    Most dofs are an unknown as it is, so most entries pass through unchanged. The others follow.
     """
 
     def __init__(self, matrix: LocalMatrix, prolongation: sparse.csr_array) -> None:
-        left = prolongation[matrix.rows].tocoo()
-        right = prolongation[matrix.columns[left.row]].tocoo()
-        self.rows, self.columns = left.col[right.row], right.col
-        self._sources = left.row[right.row].astype(np.intp)
+        self._matrix = matrix
+        terms, first = np.diff(prolongation.indptr), prolongation.indptr[:-1]
+        is_plain = (terms == 1) & (np.append(prolongation.data, 0.0)[first] == 1)
+        self._plain = np.where(is_plain, np.append(prolongation.indices, 0)[first], -1)
+
+        is_mixed = (terms > 0) & ~is_plain
+        (mixed,) = np.nonzero(matrix.by_row(is_mixed) | is_mixed[matrix.columns])
+        left = prolongation[matrix.by_row(np.arange(len(terms), dtype=np.int32))[mixed]].tocoo()
+        right = prolongation[matrix.columns[mixed[left.row]]].tocoo()
+        self._further = left.col[right.row], right.col
+        self._sources = mixed[left.row[right.row]]
         self._weights = left.data[right.row] * right.data
 
+    def pattern(self, labels: Indices) -> tuple[Indices, Indices]:
+        """The row and the column of each entry, by these labels of P's columns.
+
+        Entries in one place are to be summed, and those with a label of -1 to be dropped.
+        """
+        labels = np.append(labels, -1).astype(np.int32)
+        of_dofs, (rows, columns) = labels[self._plain], self._further
+        return (
+            np.concatenate([self._matrix.by_row(of_dofs), labels[rows]]),
+            np.concatenate([of_dofs[self._matrix.columns], labels[columns]]),
+        )
+
     def __call__(self, values: Array) -> Array:
-        return values[self._sources] * self._weights
+        return np.concatenate([values, values[self._sources] * self._weights])

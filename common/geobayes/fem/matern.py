@@ -13,7 +13,7 @@ from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError
 from geobayes.fem.inverse_diagonal import inverse_diagonal
 from geobayes.fem.nodes import NodeMesh, sum_blocks
-from geobayes.fem.solver import LinearSolver
+from geobayes.fem.solver import Factor, SolverPool
 from geobayes.gaussian import Gaussian
 from geobayes.parallel.layout import Layout, Part, own_slice, slice_bounds
 from geobayes.parallel.prolongation import Prolongation
@@ -106,8 +106,8 @@ class _EllipticField(Gaussian):
         mass = _assemble(mesh, mesh.cells, _cell_masses(mesh, mesh.cells))
         operator = _assemble(mesh, mesh.cells, _cell_stiffnesses(mesh, diffusion)) + delta * mass
         operator += robin * _assemble(mesh, mesh.boundary, _cell_masses(mesh, mesh.boundary))
-        self._mass, self._mass_solver = self._distribute(mass)
-        self._operator, self._operator_solver = self._distribute(operator)
+        self._mass = Prolongation(mass[self._own], self._bounds, comm)
+        self._operator = Prolongation(operator[self._own], self._bounds, comm)
 
         # (A + i t M)^-1 = A^-1 - i t A^-1 M A^-1, to round-off when t is this small.
         tiny = 1e-10 * delta
@@ -144,11 +144,26 @@ class _EllipticField(Gaussian):
         root = sparse.csr_array((roots.ravel(), (rows, columns.ravel())), (cells.size, mesh.size))
         return Prolongation(root, self._bounds, comm)
 
-    def _distribute(self, matrix: sparse.csr_array) -> tuple[Prolongation, LinearSolver]:
-        rows, comm = matrix[self._own].tocoo(), self.layout.comm
-        solver = LinearSolver(rows.row + self._own.start, rows.col, rows.shape[0], comm, "positive")
-        solver.factor(rows.data)
-        return Prolongation(rows, self._bounds, comm), solver
+    @cached_property
+    def _operator_solver(self) -> Factor:
+        return self._factor(self._operator)
+
+    @cached_property
+    def _mass_solver(self) -> Factor:
+        return self._factor(self._mass)
+
+    def _factor(self, matrix: Prolongation) -> Factor:
+        entries = matrix.matrix.tocoo()
+        rows, columns = matrix.start + entries.row, matrix.columns[entries.col]
+        pool = SolverPool(
+            rows,
+            columns,
+            matrix.local_size,
+            matrix.comm,
+            "positive",
+            dimension=self._mesh.dimension,
+        )
+        return pool.factor(entries.data)
 
     def _nodal(self, values: ArrayLike) -> Array:
         given = np.asarray(values, float)

@@ -1,18 +1,28 @@
-"""Sparse linear solves through PETSc, for blocks of right-hand sides."""
+"""Sparse linear solves for blocks of right-hand sides: direct, or by Krylov methods, by size."""
 
 import collections
-import functools
+import warnings
 import weakref
+from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
 from mpi4py import MPI
 from petsc4py import PETSc
+from scipy import sparse
+from sksparse import cholmod
 
 from geobayes.arrays import Array, Indices
-from geobayes.errors import SolveError
+from geobayes.errors import InputError, SolveError
 
 type MatrixKind = Literal["positive", "symmetric", "general"]
+
+# The most unknowns that are factored, by the dimension of the mesh. A factor pays off sooner if
+# it serves many right-hand sides, so there is a limit for one, and a limit for many.
+DIRECT_LIMITS = {1: (np.inf, np.inf), 2: (2e6, 2e6), 3: (1.2e4, 3e5)}
+TOLERANCE = 1e-10  # of a Krylov method, on the residual
+MAX_KRYLOV_STEPS = 1000
+ALGEBRAIC_MULTIGRID = "hypre" if PETSc.Sys.hasExternalPackage("hypre") else "gamg"
 
 # Work done by this process, for benchmarks.
 counts: collections.Counter[str] = collections.Counter()
@@ -20,13 +30,171 @@ counts: collections.Counter[str] = collections.Counter()
 _REASONS = {
     number: name for name, number in vars(PETSc.KSP.ConvergedReason).items() if name.isupper()
 }
+_SINGULAR = "The equations have no unique solution: their matrix is singular."
 
 
-class LinearSolver:
-    """A matrix with a fixed pattern, and its factorisation. The ordering is computed only once.
+def is_direct(size: int, dimension: int, *, many: bool) -> bool:
+    """By size, unless PETSC_OPTIONS holds `-geobayes_solver direct` or `krylov`."""
+    choice = PETSc.Options().getString("geobayes_solver", "auto")
+    if choice not in ("auto", "direct", "krylov"):
+        raise InputError(f"PETSC_OPTIONS: -geobayes_solver is direct or krylov, not {choice!r}.")
+    return size <= DIRECT_LIMITS[dimension][many] if choice == "auto" else choice == "direct"
 
-    Each rank gives entries by global row and column, in any rows; repeated ones are summed.
-    `PETSC_OPTIONS` overrides the choice of method.
+
+def pattern_matrix(
+    rows: Indices, columns: Indices, local_size: int, comm: MPI.Intracomm
+) -> PETSc.Mat:
+    """A square matrix that `fill` fills.
+
+    Each rank gives entries by global row and column, in any rows. Repeated ones are summed, and
+    those with a negative index are dropped.
+    """
+    PETSc.garbage_cleanup(comm)  # frees, on all ranks together, objects that were dropped
+    matrix = PETSc.Mat().create(comm)
+    matrix.setSizes([(local_size, comm.allreduce(local_size))] * 2)
+    matrix.setType("aij")
+    # PETSc sorts the index arrays in place, so it gets copies.
+    matrix.setPreallocationCOO(rows.astype(PETSc.IntType), columns.astype(PETSc.IntType))
+    return matrix
+
+
+def fill(matrix: PETSc.Mat, values: Array) -> None:
+    matrix.setValuesCOO(values, PETSc.InsertMode.INSERT_VALUES)
+
+
+class PetscSolver:
+    """A KSP that subclasses configure. `PETSC_OPTIONS` overrides it, with or without `prefix`."""
+
+    prefix: str
+
+    def __init__(self, matrix: PETSc.Mat, kind: MatrixKind) -> None:
+        self.matrix, self.kind = matrix, kind
+        self.comm = matrix.getComm().tompi4py()
+        self.ksp: PETSc.KSP = None
+        if kind != "general":
+            matrix.setOption(PETSc.Mat.Option.SYMMETRIC, True)
+            matrix.setOption(PETSc.Mat.Option.SYMMETRY_ETERNAL, True)
+
+    def configure(self) -> None:
+        raise NotImplementedError
+
+    def complete(self) -> None:
+        """Settings that depend on what the options chose."""
+
+    def factor(self, values: Array) -> None:
+        fill(self.matrix, values)
+        self.set_up()
+
+    def set_up(self) -> None:
+        if not self.ksp:
+            self.ksp = PETSc.KSP().create(self.comm)
+            self.ksp.setOperators(self.matrix)
+            self.ksp.setTolerances(rtol=TOLERANCE, atol=0.0, max_it=MAX_KRYLOV_STEPS)
+            self.configure()
+            self.ksp.setFromOptions()
+            self.ksp.setOptionsPrefix(self.prefix)
+            self.ksp.setFromOptions()
+            self._tolerance = self.ksp.getTolerances()[0]
+            self.complete()
+        self.ksp.getPC().setUp()  # KSP.setUp would put off all but the first factorisation
+        if self.comm.allreduce(self.ksp.getPC().getFailedReason() != 0, op=MPI.LOR):
+            self.ksp.destroy()  # MUMPS does not recover from a failure
+            raise SolveError(_SINGULAR)
+
+    def solve(self, block: Array, transpose: bool, tolerance: float) -> Array:
+        solution, given = np.zeros(block.shape), np.require(block, float, ["C", "W"])
+        transpose = transpose and self.kind == "general"
+        self.ksp.setTolerances(rtol=max(tolerance, self._tolerance))
+        # A Krylov method tells of its last right-hand side alone, so it gets one at a time.
+        width = len(block) if self.ksp.getType() == "preonly" else 1
+        shape = (self.matrix.getSizes()[0], (None, width))
+        for first in range(0, len(block), width):
+            # A block of rows is, in memory, PETSc's matrix of columns.
+            right, left = (
+                PETSc.Mat().createDense(shape, array=rows[first : first + width].T, comm=self.comm)
+                for rows in (given, solution)
+            )
+            (self.ksp.matSolveTranspose if transpose else self.ksp.matSolve)(right, left)
+            right.destroy()
+            left.destroy()
+            if (reason := self.ksp.getConvergedReason()) < 0:
+                raise SolveError(f"A linear solve failed with PETSc's {_REASONS[reason]}.")
+            if self.ksp.getType() != "preonly":
+                counts["krylov steps"] += self.ksp.getIterationNumber()
+        return solution
+
+
+class Mumps(PetscSolver):
+    """A factorisation, on any number of ranks. The ordering is computed only once."""
+
+    prefix = "direct_"
+
+    def configure(self) -> None:
+        self.ksp.setType("preonly")
+        self.ksp.getPC().setType("lu" if self.kind == "general" else "cholesky")
+        self.ksp.getPC().setFactorSolverType("mumps")
+
+    def complete(self) -> None:
+        factor = self.ksp.getPC()
+        if factor.getFactorSolverType() == "mumps":
+            factor.setFactorSetUpSolverType()
+            # Room for the pivots that a saddle-point matrix delays; the default runs out.
+            factor.getFactorMatrix().setMumpsIcntl(14, 100)
+
+
+class Multigrid(PetscSolver):
+    """Conjugate gradients with algebraic multigrid, for a positive matrix."""
+
+    prefix = "multigrid_"
+
+    def configure(self) -> None:
+        self.ksp.setType("cg")
+        self.ksp.getPC().setType(ALGEBRAIC_MULTIGRID)
+
+
+class Cholmod:
+    """A positive matrix on one rank. It solves blocks twice as fast as PETSc's own Cholesky."""
+
+    def __init__(self, matrix: PETSc.Mat, kind: MatrixKind) -> None:
+        self.matrix = matrix
+        self._factor: cholmod.CholeskyFactor = None
+
+    def factor(self, values: Array) -> None:
+        fill(self.matrix, values)
+        matrix = sparse.csc_array(self.matrix.getValuesCSR()[::-1], self.matrix.getSize())
+        try:
+            if self._factor is None:
+                self._factor = cholmod.CholeskyFactor(matrix, supernodal_mode="supernodal")
+            self._factor.factorize(matrix)
+        except cholmod.CholmodNotPositiveDefiniteError:
+            raise SolveError(_SINGULAR) from None
+
+    def solve(self, block: Array, transpose: bool, tolerance: float) -> Array:
+        # It takes rows of different scales for a near singularity. Callers check the residual.
+        with warnings.catch_warnings(action="ignore", category=cholmod.CholmodWarning):
+            return self._factor.solve(block.T).T
+
+
+type Solver = PetscSolver | Cholmod
+
+
+class Factor:
+    """A matrix that is ready for solves. Nothing changes it while this object lives."""
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver = solver
+
+    def solve(self, block: Array, *, transpose: bool = False, tolerance: float = 0.0) -> Array:
+        """The solution for each row. A Krylov method may stop at a looser `tolerance`."""
+        counts["solves"] += len(block)
+        return self._solver.solve(block, transpose, tolerance) if len(block) else block.copy()
+
+
+class SolverPool:
+    """Factors matrices of one pattern, reusing each solver once its Factor has been dropped.
+
+    `rows` and `columns` are as for `pattern_matrix`. A matrix that is not positive is always
+    factored, unless `krylov` makes a solver for it.
     """
 
     def __init__(
@@ -36,102 +204,36 @@ class LinearSolver:
         local_size: int,
         comm: MPI.Intracomm,
         kind: MatrixKind,
+        *,
+        dimension: int = 2,
+        krylov: Callable[[PETSc.Mat, MatrixKind], Solver] | None = None,
     ) -> None:
-        PETSc.garbage_cleanup(comm)  # frees, on all ranks together, solvers that were dropped
-        self._comm = comm
-        self._sizes = (local_size, comm.allreduce(local_size))
-        self._symmetric = kind != "general"
-        self._matrix = PETSc.Mat().create(comm)
-        self._matrix.setSizes((self._sizes, self._sizes))
-        self._matrix.setType("aij")
-        # PETSc sorts the index arrays in place, so it gets copies.
-        self._matrix.setPreallocationCOO(rows.astype(PETSc.IntType), columns.astype(PETSc.IntType))
-        if self._symmetric:
-            self._matrix.setOption(PETSc.Mat.Option.SYMMETRIC, True)
-            self._matrix.setOption(PETSc.Mat.Option.SYMMETRY_ETERNAL, True)
-        self._is_positive = kind == "positive"
-        self._ksp: PETSc.KSP = None
+        self._comm, self._kind, self._dimension = comm, kind, dimension
+        self._pattern = pattern_matrix(rows, columns, local_size, comm)
+        self._krylov = krylov or (Multigrid if kind == "positive" else None)
+        self._solvers: list[tuple[object, Solver, weakref.ref[Factor]]] = []
 
-    def factor(self, values: Array) -> None:
+    def factor(self, values: Array, *, many: bool = True) -> Factor:
+        """`many` says whether it will serve many right-hand sides."""
         if self._comm.allreduce(not np.isfinite(values).all(), op=MPI.LOR):
             raise SolveError("The coefficients of the equations overflow.")
-        self._matrix.setValuesCOO(values, PETSc.InsertMode.INSERT_VALUES)
-        self._ksp = self._ksp or self._new_ksp()
-        self._ksp.getPC().setUp()  # KSP.setUp would put off all but the first factorisation
-        counts["factorisations"] += 1
-        if self._comm.allreduce(self._ksp.getPC().getFailedReason() != 0, op=MPI.LOR):
-            self._ksp.destroy()  # MUMPS does not recover from a failure
-            raise SolveError("The equations have no unique solution: their matrix is singular.")
+        make = self._choose(many)
 
-    def _new_ksp(self) -> PETSc.KSP:
-        ksp = PETSc.KSP().create(self._comm)
-        ksp.setOperators(self._matrix)
-        ksp.setType("preonly")
-        factor = ksp.getPC()
-        factor.setType("cholesky" if self._symmetric else "lu")
-        if self._is_positive and self._comm.size == 1:
-            factor.setFactorSolverType("petsc")  # its solves are three times as fast as MUMPS's
-            factor.setFactorOrdering("nd")
+        idle = np.array([maker is make and not held() for maker, _, held in self._solvers], bool)
+        self._comm.Allreduce(MPI.IN_PLACE, idle, op=MPI.LAND)  # ranks drop things at their own pace
+        if idle.any():
+            solver = self._solvers.pop(int(idle.argmax()))[1]
         else:
-            factor.setFactorSolverType("mumps")
-        ksp.setFromOptions()
-        if factor.getFactorSolverType() == "mumps":
-            factor.setFactorSetUpSolverType()
-            # Room for the pivots that a saddle-point matrix delays; the default runs out.
-            factor.getFactorMatrix().setMumpsIcntl(14, 100)
-        return ksp
-
-    def solve(self, block: Array, *, transpose: bool = False) -> Array:
-        """The solution for each row of `block`."""
-        solution = np.zeros(block.shape)
-        if len(block) == 0:
-            return solution
-        # A block of rows is, in memory, PETSc's matrix of columns.
-        shape = (self._sizes, (None, len(block)))
-        given = np.require(block, float, ["C", "W"])
-        right = PETSc.Mat().createDense(shape, array=given.T, comm=self._comm)
-        left = PETSc.Mat().createDense(shape, array=solution.T, comm=self._comm)
-        if transpose and not self._symmetric:
-            self._ksp.matSolveTranspose(right, left)
-        else:
-            self._ksp.matSolve(right, left)
-        right.destroy()
-        left.destroy()
-        counts["solves"] += len(block)
-        if (reason := self._ksp.getConvergedReason()) < 0:
-            raise SolveError(f"A linear solve failed with PETSc's {_REASONS[reason]}.")
-        return solution
-
-
-class Factor:
-    """A factorised matrix. Nothing changes it while this object lives."""
-
-    def __init__(self, solver: LinearSolver) -> None:
-        self.solve = solver.solve
-
-
-class SolverPool:
-    """Factors matrices of one pattern, reusing each solver once its Factor has been dropped."""
-
-    def __init__(
-        self,
-        rows: Indices,
-        columns: Indices,
-        local_size: int,
-        comm: MPI.Intracomm,
-        kind: MatrixKind,
-    ) -> None:
-        self._comm = comm
-        self._new_solver = functools.partial(LinearSolver, rows, columns, local_size, comm, kind)
-        self._solvers: list[tuple[LinearSolver, weakref.ref[Factor]]] = []
-
-    def factor(self, values: Array) -> Factor:
-        idle = np.array([holder() is None for _, holder in self._solvers], bool)
-        self._comm.Allreduce(
-            MPI.IN_PLACE, idle, op=MPI.LAND
-        )  # ranks collect garbage at their own pace
-        solver = self._solvers.pop(int(idle.argmax()))[0] if idle.any() else self._new_solver()
+            solver = make(self._pattern.duplicate() if self._solvers else self._pattern, self._kind)
         factor = Factor(solver)
-        self._solvers.append((solver, weakref.ref(factor)))
+        self._solvers.append((make, solver, weakref.ref(factor)))
+        counts["factorisations" if make in (Cholmod, Mumps) else "preconditioners"] += 1
         solver.factor(values)
         return factor
+
+    def _choose(self, many: bool) -> Callable[[PETSc.Mat, MatrixKind], Solver]:
+        if self._krylov and not is_direct(self._pattern.getSize()[0], self._dimension, many=many):
+            return self._krylov
+        is_overridden = any(name in PETSc.Options() for name in ("pc_type", "direct_pc_type"))
+        is_plain = self._kind == "positive" and self._comm.size == 1 and not is_overridden
+        return Cholmod if is_plain else Mumps

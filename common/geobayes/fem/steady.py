@@ -10,17 +10,21 @@ from geobayes.errors import SolveError
 from geobayes.fem.constraints import Constraints
 from geobayes.fem.dofs import component_of_dofs, components
 from geobayes.fem.forms import LocalMatrix, LocalVector, Projection
+from geobayes.fem.saddle import Stokes, StokesPlan
 from geobayes.fem.solver import Factor, MatrixKind, SolverPool
 from geobayes.parallel.layout import sum_over
 
 MAX_STEPS = 100
 TOLERANCE = 1e-11  # on the error left in each component, relative to its largest value
+STEP_ACCURACY = 1e-3  # of each Newton step, where a Krylov method finds it
 
 
 class SteadyProblem:
     """Solves for `state`, with the residual's other coefficients as they stand.
 
     `kind` describes the Jacobian. A residual that is the derivative of an energy is "symmetric".
+    `start` is a first guess of the dofs, which meets the constraints with their values at zero.
+    `stokes` lets a large Stokes problem be solved by a Krylov method.
     """
 
     def __init__(
@@ -29,11 +33,16 @@ class SteadyProblem:
         state: dolfinx.fem.Function,
         constraints: Constraints | None = None,
         kind: MatrixKind = "general",
+        *,
+        start: Array | float = 0.0,
+        stokes: Stokes | None = None,
     ) -> None:
         space = state.function_space
         self.residual, self.state, self.kind = residual, state, kind
         self.comm = space.mesh.comm
-        self.prolongation, self.offset = (constraints or Constraints(space)).resolve()
+        constraints = constraints or Constraints(space)
+        self.prolongation, offset = constraints.resolve()
+        self.offset = offset + start
         jacobian = ufl.algorithms.expand_derivatives(ufl.derivative(residual, state))
         self.is_linear = state not in jacobian.coefficients()
         self._vector = LocalVector(residual)
@@ -41,14 +50,22 @@ class SteadyProblem:
         self._projection = Projection(self._matrix, self.prolongation.matrix)
         numbers = component_of_dofs(space)
         self._component_dofs = [np.flatnonzero(numbers == i) for i in range(len(components(space)))]
-        unknowns = self.prolongation.columns.astype(np.int32)
-        rows, columns = unknowns[self._projection.rows], unknowns[self._projection.columns]
-        self._pool = SolverPool(rows, columns, self.prolongation.local_size, self.comm, kind)
+        krylov = None
+        if stokes:
+            krylov = StokesPlan(stokes, constraints, self.prolongation, self._projection)
+        self._pool = SolverPool(
+            *self._projection.pattern(self.prolongation.columns),
+            self.prolongation.local_size,
+            self.comm,
+            kind,
+            dimension=space.mesh.topology.dim,
+            krylov=krylov,
+        )
         self._last_solution: Array | None = None
 
     def solve(self) -> None:
         if self.is_linear:
-            self.solve_linear()
+            self.solve_linear(many=False)
             return
         if self._last_solution is not None:
             try:
@@ -63,12 +80,12 @@ class SteadyProblem:
         if self.is_linear:
             return self.solve_linear()[0]
         self.solve()
-        return self._factor()
+        return self._factor(many=True)
 
-    def solve_linear(self) -> tuple[Factor, Array]:
+    def solve_linear(self, *, many: bool = True) -> tuple[Factor, Array]:
         """Solves a linear problem. Returns its matrix, and this rank's slice of the unknowns."""
         self.state.x.array[:] = self.offset
-        factor, residual = self._factor(), self._reduced_residual()
+        factor, residual = self._factor(many=many), self._reduced_residual()
         unknowns = -factor.solve(residual[None])[0]
         step = self.prolongation.apply(unknowns)
         # A matrix that is singular but for round-off factors without complaint.
@@ -86,13 +103,13 @@ class SteadyProblem:
         for count in range(MAX_STEPS):
             # Near the solution the last Jacobian serves again, at a fraction of the cost.
             if factor is not None:
-                change = -factor.solve(residual[None])[0]
+                change = -factor.solve(residual[None], tolerance=STEP_ACCURACY)[0]
                 size = self._relative_size(change)
                 if size > min(0.2 * last_size, 0.02):
                     factor = None
             if factor is None:
-                factor = self._factor()
-                change = -factor.solve(residual[None])[0]
+                factor = self._factor(many=False)
+                change = -factor.solve(residual[None], tolerance=STEP_ACCURACY)[0]
                 size = self._relative_size(change)
                 if size > 0.5 * last_size and self._is_round_off(residual):
                     break
@@ -134,11 +151,11 @@ class SteadyProblem:
                 length /= 2
         raise SolveError("Newton's method found no step that improves the solution.")
 
-    def _factor(self) -> Factor:
+    def _factor(self, *, many: bool) -> Factor:
         """Factors the Jacobian at the state."""
         values = self._matrix.values()
         self._assembled = self._matrix.with_values(values)
-        return self._pool.factor(self._projection(values))
+        return self._pool.factor(self._projection(values), many=many)
 
     def _reduced_residual(self) -> Array:
         return self.prolongation.transpose(self._vector.assemble())
