@@ -1,6 +1,6 @@
 """The cases that `init` writes. Their data are simulated from the beta in [sliding]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -46,9 +46,9 @@ def tidewater(folder: Path) -> None:
     _write(folder, "tidewater.toml", ["speed"], 80)
 
 
-def ice_stream(folder: Path) -> None:
+def ice_stream(folder: Path, overrides: Sequence[str] = ()) -> None:
     """A made-up 3-D slab, with a slippery stream that winds down its middle."""
-    _write(folder, "ice-stream.toml", ["vx", "vy"], 100)
+    _write(folder, "ice-stream.toml", ["vx", "vy"], 100, overrides=overrides)
 
 
 def _write(
@@ -57,13 +57,14 @@ def _write(
     quantities: list[str],
     count: int,
     log_rate_change: Callable[..., Array] | None = None,
+    overrides: Sequence[str] = (),
 ) -> None:
     """Reads the quantities at `count` random points, with noise of 1 % of the data's range."""
     (folder / "case.toml").write_bytes(resources.files(__name__).joinpath(template).read_bytes())
     geometry = load_case(IceCase, folder / "case.toml").geometry
     axes = ["x"] if geometry.flowline else ["x", "y"]
     write_table(folder / "velocities.csv", dict.fromkeys(axes, np.zeros(1)))
-    study = IceStudy(folder / "case.toml", purpose="forward")
+    study = IceStudy(folder / "case.toml", overrides, "forward")
     section = study.section
     stream = Stream(study.case.seed).child("example")
     joint = Independent(*study.built_priors(MPI.COMM_SELF))
