@@ -42,7 +42,7 @@ class Scene:
         sds = estimate.whole(law.sd())
         singles = findings.summary.setdefault("parameters", {})
         maps = []
-        for name, block in estimate.draws(draws).items():
+        for name, drawn in estimate.draws(draws).items():
             mean, sd, quantity = means[name], sds[name], quantity_of(name)
             if len(mean) < mesh.size:
                 labels = [quantity] if len(mean) == 1 else [f"{quantity}[{zone}]" for zone in zones]
@@ -53,7 +53,7 @@ class Scene:
             fields.fields[f"{name}_mean"], fields.fields[f"{name}_sd"] = map(
                 self._at_vertices, (mean, sd)
             )
-            fields.draws[name] = self._at_vertices(block)
+            fields.draws[name] = drawn.mapped(self._at_vertices)
             if len(mean) > 1:
                 maps.append(self._map.parameter(name, *map(self._at_vertices, (mean, sd))))
         if "log_conductivity" not in means:

@@ -19,13 +19,16 @@ if TYPE_CHECKING:
 
 
 def beta(section: Section, bed: MeshFields, stated_coefficient: Array | None) -> Chart:
+    draws = bed.draws["beta"]
+    samples = draws.make(range(min(draws.count, 3)))
+
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         km = section.x / 1000
         fields = bed.fields
         mean, sd = fields["beta_mean"], fields["beta_sd"]
         band(axes, km, mean, mean - 2 * sd, mean + 2 * sd, "estimate")
-        for i, sample in enumerate(bed.draws["beta"][:3]):
+        for i, sample in enumerate(samples):
             axes.plot(km, sample, color=GREEN, linewidth=0.7, label=None if i else "draws")
         for sign in (-2, 2):
             edge = fields["beta_prior_mean"] + sign * fields["beta_prior_sd"]

@@ -84,7 +84,7 @@ class Scene:
             beta_prior_sd=on_bed(prior.sd()),
             basal_drag_sd=np.sqrt(squares / DRAG_DRAWS),
         )
-        bed.draws[BETA] = self._at_columns(estimate.draws(draws)[BETA])
+        bed.draws[BETA] = estimate.draws(draws)[BETA].mapped(self._at_columns)
         columns = dict(zip(ice.footprint.names, ice.footprint.points.T, strict=True)) | {
             "mean": beta,
             "sd": sd,

@@ -22,6 +22,7 @@ from geobayes.inference.prediction import predict
 from geobayes.inference.tempering import Sweep, temper
 from geobayes.model import FunctionModel, Linearization, Model
 from geobayes.ode import OdeEvolution
+from geobayes.parallel.checkpoint import Checkpoint
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout, Part
 from geobayes.parallel.streams import Stream
@@ -35,6 +36,7 @@ __all__ = [
     "Calibration",
     "Chains",
     "Chaos",
+    "Checkpoint",
     "Claim",
     "Correlated",
     "Dense",

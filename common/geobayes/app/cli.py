@@ -14,23 +14,23 @@ import geobayes
 from geobayes.app.study import Application
 from geobayes.app.verbs import Job
 from geobayes.errors import InputError
+from geobayes.parallel import stopping
 from geobayes.parallel.failure import SharedFailure
 
 
+@stopping.listening()
 def run(application: Application, arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 done, 1 the computation failed, 2 bad input."""
+    """Returns the exit status: 0 done, 1 the computation failed, 2 bad input, 143 stopped."""
     world = MPI.COMM_WORLD
     failure = SharedFailure(world)
     try:
         with contextlib.redirect_stdout(sys.stdout if world.rank == 0 else io.StringIO()):
             options = vars(_parser(application).parse_args(arguments))
         verb = options.pop("verb")
-        if options.pop("resume", False):
-            raise InputError("--resume: runs keep no checkpoints. Leave it out, and run again.")
-        shared = options.keys() & {"overrides", "ranks_per_solve", "overwrite", "quiet"}
+        shared = options.keys() & {"overrides", "ranks_per_solve", "resume", "overwrite", "quiet"}
         job = Job(application, world, **{name: options.pop(name) for name in shared})
         getattr(job, verb)(**options)
-    except (Exception, KeyboardInterrupt) as error:
+    except (Exception, KeyboardInterrupt, stopping.Stopped) as error:
         return failure.report(error)
     return 0
 
@@ -82,7 +82,14 @@ def _parser(application: Application) -> argparse.ArgumentParser:
             )
         if verb not in ("init", "check"):
             add("-o", "--output", metavar="DIR", type=Path, required=True, help="the result folder")
-            add("--resume", action="store_true", help=argparse.SUPPRESS)
+            add("--resume", action="store_true", help="continue a stopped run, if there is one")
+        if verb == "check":
+            add(
+                "--memory-per-rank",
+                type=float,
+                metavar="GB",
+                help="suggest --ranks-per-solve for ranks of this size (default: this machine's)",
+            )
         if verb == "calibrate":
             add("--trials", type=int, default=100, metavar="N", help="default: %(default)s")
         if verb != "check":

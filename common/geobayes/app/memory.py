@@ -1,6 +1,7 @@
 """Choosing the smallest group of ranks that holds a problem."""
 
 import contextlib
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -48,14 +49,25 @@ def of_method(keys: Inference, sizes: Mapping[str, int], state_size: int) -> flo
 
 
 def available_per_rank(world: MPI.Intracomm) -> float:
-    """Each node's memory, or its container's, shared among its ranks; the least of those."""
+    """The least share that a rank has of its node's, container's or Slurm job's memory."""
     total = float(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     with contextlib.suppress(OSError, ValueError):
         total = min(total, float(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with contextlib.suppress(KeyError, ValueError):  # Slurm counts in MiB, and 0 is all
+        cpus = os.environ.get("SLURM_MEM_PER_CPU") and float(os.environ["SLURM_CPUS_ON_NODE"])
+        each = float(os.environ["SLURM_MEM_PER_CPU" if cpus else "SLURM_MEM_PER_NODE"])
+        total = min(total, 2**20 * each * (cpus or 1) or total)
     node = world.Split_type(MPI.COMM_TYPE_SHARED)
     share = total / node.size
     node.Free()
     return world.allreduce(share, op=MPI.MIN)
+
+
+def ranks_needed(problem_bytes: float, available: float) -> int:
+    """The least power of two whose ranks hold a problem."""
+    if not available > BASELINE:
+        raise InputError(f"a rank needs over {BASELINE / 1e9:g} GB. Give each more memory.")
+    return 2 ** max(math.ceil(math.log2(problem_bytes / (available - BASELINE))), 0)
 
 
 def smallest_group(problem_bytes: float, world: MPI.Intracomm) -> int:
@@ -65,6 +77,7 @@ def smallest_group(problem_bytes: float, world: MPI.Intracomm) -> int:
             return size
     raise InputError(
         f"needs about {per_rank(problem_bytes, world.size) / 1e9:.1f} GB a rank, and there are "
-        f"{available / 1e9:.1f}. Use fewer cells or more nodes. "
+        f"{available / 1e9:.1f}. Use fewer cells, or more nodes: "
+        f"{ranks_needed(problem_bytes, available)} such ranks would hold it. "
         "With --ranks-per-solve, the run is tried anyway."
     )

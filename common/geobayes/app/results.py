@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 from mpi4py import MPI
+from numpy.typing import NDArray
 
 from geobayes.app.study import Columns, Findings, MeshFields
 from geobayes.arrays import Array
+from geobayes.parallel import slabs
 
 FORMAT_VERSION = 1
 FILES = (
@@ -29,6 +31,7 @@ FILES = (
     "summary.json",
 )
 
+_DRAWN_AT_ONCE = 1_000_000  # values
 _TOPOLOGIES = {2: "Polyline", 3: "Triangle", 4: "Tetrahedron"}
 
 
@@ -67,21 +70,22 @@ def _cell(value: str | float) -> str:
     return f"'{value}" if is_formula else value
 
 
-def write_fields(folder: Path, findings: Findings) -> None:
-    """result.h5, and the result.xdmf that describes it to ParaView."""
-    import h5py
-
+def write_fields(folder: Path, findings: Findings, world: MPI.Intracomm) -> None:
+    """result.h5, which all ranks write, and the result.xdmf that describes it to ParaView."""
     root = ElementTree.Element("Xdmf", Version="3.0")
     domain = ElementTree.SubElement(root, "Domain")
-    datasets: dict[str, Array] = dict(findings.arrays)
-    for name, mesh in findings.meshes.items():
-        datasets |= _describe_mesh(ElementTree.SubElement(domain, "Grid", Name=name), name, mesh)
-    with h5py.File(folder / "result.h5", "w") as file:
+    with slabs.create(folder / "result.h5", world) as file:
         file.attrs["format_version"] = FORMAT_VERSION
-        for path, values in datasets.items():
-            file[path] = values
-    ElementTree.indent(root)
-    ElementTree.ElementTree(root).write(folder / "result.xdmf", "utf-8", xml_declaration=True)
+        for path, values in findings.arrays.items():
+            slabs.write_whole(file, path, values, world)
+        for name, mesh in findings.meshes.items():
+            grid = ElementTree.SubElement(domain, "Grid", Name=name)
+            for tag, path, values, attributes in _datasets(mesh):
+                slabs.write_whole(file, f"{name}/{path}", values, world)
+                _describe(ElementTree.SubElement(grid, tag, attributes), f"{name}/{path}", values)
+    if world.rank == 0:
+        ElementTree.indent(root)
+        ElementTree.ElementTree(root).write(folder / "result.xdmf", "utf-8", xml_declaration=True)
 
 
 def write_chains(path: Path, groups: Mapping[str, Mapping[str, Array]]) -> None:
@@ -99,42 +103,37 @@ def write_chains(path: Path, groups: Mapping[str, Mapping[str, Array]]) -> None:
     tree.to_netcdf(path, engine="h5netcdf")
 
 
-def _describe_mesh(grid: ElementTree.Element, name: str, mesh: MeshFields) -> dict[str, Array]:
-    datasets = {}
-
-    def add(tag: str, path: str, values: Any, **attributes: str) -> None:
-        datasets[f"{name}/{path}"] = values
-        item = ElementTree.SubElement(
-            ElementTree.SubElement(grid, tag, attributes),
-            "DataItem",
-            Dimensions=" ".join(map(str, values.shape)),
-            NumberType="Float" if values.dtype.kind == "f" else "Int",
-            Precision=str(values.itemsize),
-            Format="HDF",
-        )
-        item.text = f"result.h5:/{name}/{path}"
-
-    count, corners = map(str, mesh.cells.shape)
-    shape = _TOPOLOGIES[mesh.cells.shape[1]]
-    add(
-        "Topology",
-        "cells",
-        mesh.cells,
-        TopologyType=shape,
-        NumberOfElements=count,
-        NodesPerElement=corners,
-    )
-    add("Geometry", "points", mesh.points, GeometryType="XYZ"[: mesh.points.shape[1]])
-    draws = {
-        f"{f}_draws/{i:03}": row for f, rows in mesh.draws.items() for i, row in enumerate(rows)
+def _datasets(mesh: MeshFields) -> Iterator[tuple[str, str, NDArray, dict[str, str]]]:
+    """Each one's XDMF tag, its path, its values, and the tag's attributes."""
+    count, corners = mesh.cells.shape
+    topology = {
+        "TopologyType": _TOPOLOGIES[corners],
+        "NumberOfElements": str(count),
+        "NodesPerElement": str(corners),
     }
-    for path, values in (mesh.fields | draws).items():
-        add(
-            "Attribute",
-            path,
-            values,
-            Name=path.replace("s/", "_"),
-            AttributeType="Scalar",
-            Center="Node",
-        )
-    return datasets
+    yield "Topology", "cells", mesh.cells, topology
+    yield "Geometry", "points", mesh.points, {"GeometryType": "XYZ"[: mesh.points.shape[1]]}
+
+    def at_points(name: str) -> dict[str, str]:
+        return {"Name": name, "AttributeType": "Scalar", "Center": "Node"}
+
+    for name, values in mesh.fields.items():
+        yield "Attribute", name, values, at_points(name)
+    at_once = max(_DRAWN_AT_ONCE // len(mesh.points), 1)
+    for name, draws in mesh.draws.items():
+        for first in range(0, draws.count, at_once):
+            numbers = range(first, min(first + at_once, draws.count))
+            for i, row in zip(numbers, draws.make(numbers), strict=True):
+                yield "Attribute", f"{name}_draws/{i:03}", row, at_points(f"{name}_draw_{i:03}")
+
+
+def _describe(element: ElementTree.Element, path: str, values: NDArray) -> None:
+    item = ElementTree.SubElement(
+        element,
+        "DataItem",
+        Dimensions=" ".join(map(str, values.shape)),
+        NumberType="Float" if values.dtype.kind == "f" else "Int",
+        Precision=str(values.itemsize),
+        Format="HDF",
+    )
+    item.text = f"result.h5:/{path}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,13 +35,24 @@ type Columns = Mapping[str, Array | Sequence[str]]
 
 
 @dataclass(frozen=True)
+class Draws:
+    """Draws of a field, made a few at a time so that no rank holds them all."""
+
+    count: int
+    make: Callable[[range], Array]  # all ranks call it together, and each gets whole vectors
+
+    def mapped(self, change: Callable[[Array], Array]) -> Draws:
+        return Draws(self.count, lambda numbers: change(self.make(numbers)))
+
+
+@dataclass(frozen=True)
 class MeshFields:
-    """A mesh and its fields, with a value or a row for each point. `draws` hold blocks."""
+    """A mesh and its fields, with a value or a row for each point."""
 
     points: Array
     cells: Indices
     fields: dict[str, Array]
-    draws: dict[str, Array] = field(default_factory=dict)
+    draws: dict[str, Draws] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -110,13 +122,19 @@ class Estimate:
     def converged(self) -> bool:
         return self.result.converged
 
-    def draws(self, count: int) -> dict[str, Array]:
+    def draws(self, count: int) -> dict[str, Draws]:
         """Of each part. An ensemble or a chain gives members from all along it."""
         members = list(range(count))
         if isinstance(self.law, Ensemble):
             size = int(self.law.alive.sum())
             members = np.linspace(0, size - 1, min(count, size)).astype(int).tolist()
-        return self.whole(self.law.draw(self.stream.child("posterior"), members))
+
+        def make(name: str, numbers: range) -> Array:
+            chosen = [members[number] for number in numbers]
+            return self.whole(self.law.draw(self.stream.child("posterior"), chosen))[name]
+
+        names = self.posterior.prior.layout.columns
+        return {name: Draws(len(members), functools.partial(make, name)) for name in names}
 
     def whole(self, values: Array) -> dict[str, Array]:
         """Each part of a parameter vector or block, gathered."""

@@ -7,9 +7,10 @@ import shlex
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from mpi4py import MPI
 
@@ -21,10 +22,13 @@ from geobayes.app.folder import OutputFolder
 from geobayes.app.lcurve import sweep_findings
 from geobayes.app.methods import Method
 from geobayes.app.report import write_report
+from geobayes.app.resume import CHECKPOINT, Fingerprint, claim, fingerprint, finished_run
 from geobayes.app.study import Application, Findings, Inversion, Purpose, Study
 from geobayes.app.targets import add_predictions
 from geobayes.app.text import find_name
 from geobayes.errors import InputError, SolveError
+from geobayes.parallel import stopping
+from geobayes.parallel.checkpoint import Checkpoint
 from geobayes.parallel.failure import on_root
 from geobayes.parallel.groups import Groups
 
@@ -37,6 +41,7 @@ class Job:
     world: MPI.Intracomm
     overrides: Sequence[str] = ()
     ranks_per_solve: int | None = None
+    resume: bool = False
     overwrite: bool = False
     quiet: bool = False
     timings: dict[str, float] = field(default_factory=dict)
@@ -55,65 +60,72 @@ class Job:
         self._say(f"Wrote {case} and its data. Next:")
         self._say(f"  {self.application.name} invert {case} -o {output}")
 
-    def check(self, case: Path) -> None:
+    def check(self, case: Path, memory_per_rank: float | None = None) -> None:
         study = self._read(case, "check")
-        groups = self._groups(case, study)
+        need, here = study.memory(), memory.available_per_rank(self.world)
+        available = here if memory_per_rank is None else 1e9 * memory_per_rank
+        suggested = memory.ranks_needed(need, available)
+        size = suggested
+        if self.ranks_per_solve is not None:
+            size = Groups(self.world, self.ranks_per_solve).comm.size
         self._say(f"{case} is ready for: {', '.join(study.verbs)}")
-        for name, size in study.sizes().items():
-            self._say(f"  {name.replace('_', ' '):<22}{size:>10}")
-        need = memory.per_rank(study.memory(), groups.comm.size)
-        self._say(f"  {'memory a rank, MB':<22}{need / 1e6:>10.0f} (estimate)")
-        self._say(f"  {'ranks per solve':<22}{groups.comm.size:>10}")
+        for name, count in study.sizes().items():
+            self._say(f"  {name.replace('_', ' '):<22}{count:>10}")
+        self._say(
+            f"  {'memory a rank, MB':<22}{memory.per_rank(need, size) / 1e6:>10.0f} (estimate)"
+        )
+        self._say(f"  {'ranks per solve':<22}{size:>10}")
+        self._say(f"With {available / 1e9:.3g} GB a rank, use --ranks-per-solve {suggested}.")
         for note in study.notes:
             self._say(note)
 
     def forward(self, case: Path, output: Path) -> None:
-        with self._timed("setup"):
-            study, folder, groups = self._begin(case, output, "forward")
-            solve = study.simulation(groups)
-        with self._timed("inference"):
-            findings = groups.attempt(solve)
-        findings.summary |= {"converged": True, "cost": None}
-        self._finish(f"Forward run of {case}", study, folder, groups, findings)
+        def compute(study: Study, groups: Groups) -> Findings:
+            with self._timed("setup"):
+                solve = study.simulation(groups)
+            with self._timed("inference"):
+                findings = groups.attempt(solve)
+            findings.summary |= {"converged": True, "cost": None}
+            return findings
+
+        self._run(f"Forward run of {case}", case, output, compute, verb="forward")
 
     def invert(self, case: Path, output: Path) -> None:
-        study, folder, groups, inversion = self._pose(case, output)
-        with self._timed("inference"):
-            method = Method(study.case, inversion, groups)
-            estimate = method.estimate()
-        with self._timed("derived_fields"):
-            findings = groups.attempt(lambda: inversion.describe(estimate))
-            if forecast := method.forecast(estimate):
-                add_predictions(findings, inversion.targets, forecast)
-            add_diagnostics(findings, estimate, inversion.neighbours)
-        if study.case.observations and study.case.observations.sigma == "estimate":
-            findings.summary["sigma"] = sigma = float(estimate.measurement_noise.sd()[0])
-            findings.say("note", f"The data give sigma as {sigma:.3g}.")
-        findings.summary["method"] = study.case.inference.method
-        study.notes += study.case.inference.idle_keys()
-        self._finish(f"Inversion of {case}", study, folder, groups, findings)
+        def compute(study: Study, groups: Groups) -> Findings:
+            with self._inferring(study, groups) as (inversion, method):
+                estimate = method.estimate()
+            with self._timed("derived_fields"):
+                findings = groups.attempt(lambda: inversion.describe(estimate))
+                if forecast := method.forecast(estimate):
+                    add_predictions(findings, inversion.targets, forecast)
+                add_diagnostics(findings, estimate, inversion.neighbours)
+            if study.case.observations and study.case.observations.sigma == "estimate":
+                findings.summary["sigma"] = sigma = float(estimate.measurement_noise.sd()[0])
+                findings.say("note", f"The data give sigma as {sigma:.3g}.")
+            findings.summary["method"] = study.case.inference.method
+            study.notes += study.case.inference.idle_keys()
+            return findings
+
+        self._run(f"Inversion of {case}", case, output, compute, verb="invert")
 
     def lcurve(self, case: Path, output: Path) -> None:
-        study, folder, groups, inversion = self._pose(case, output)
-        with self._timed("inference"):
-            findings = sweep_findings(Method(study.case, inversion, groups).sweep())
-        self._finish(f"L-curve of {case}", study, folder, groups, findings)
+        def compute(study: Study, groups: Groups) -> Findings:
+            with self._inferring(study, groups) as (_, method):
+                return sweep_findings(method.sweep())
+
+        self._run(f"L-curve of {case}", case, output, compute, verb="lcurve")
 
     def calibrate(self, case: Path, output: Path, trials: int) -> None:
         if not 1 <= trials <= MAX_SAMPLES:
             raise InputError(f"--trials {trials}: give a number from 1 to {MAX_SAMPLES}.")
-        study, folder, groups, inversion = self._pose(case, output)
-        with self._timed("inference"):
-            result = Method(study.case, inversion, groups).calibration(trials)
-        parts = list(inversion.posterior.prior.layout.columns)
-        predictions = list(inversion.targets.units)
-        self._finish(
-            f"Calibration of {case}",
-            study,
-            folder,
-            groups,
-            calibration_findings(result, parts, predictions),
-        )
+
+        def compute(study: Study, groups: Groups) -> Findings:
+            with self._inferring(study, groups) as (inversion, method):
+                result = method.calibration(trials)
+            parts = list(inversion.posterior.prior.layout.columns)
+            return calibration_findings(result, parts, list(inversion.targets.units))
+
+        self._run(f"Calibration of {case}", case, output, compute, verb="calibrate", trials=trials)
 
     def reproduce(self, figures: Sequence[str], output: Path) -> None:
         known = self.application.figure_names
@@ -145,33 +157,56 @@ class Job:
     def _read(self, case: Path, purpose: Purpose) -> Study:
         return on_root(self.world, lambda: self.application.study(case, self.overrides, purpose))
 
-    def _groups(self, case: Path, study: Study) -> Groups:
+    def _run(
+        self,
+        title: str,
+        case: Path,
+        output: Path,
+        compute: Callable[[Study, Groups], Findings],
+        **options: str | int,
+    ) -> None:
+        """Reads the case, takes the folder with any work that it holds, and fills it."""
+        with contextlib.ExitStack() as held:
+            with self._timed("setup"):
+                study = self._read(case, "forward" if options["verb"] == "forward" else "invert")
+                inputs = on_root(self.world, lambda: fingerprint(study.case, **options))
+                summary = self.resume and on_root(self.world, lambda: finished_run(output, inputs))
+            if summary:
+                self._say("This run has already finished.")
+            else:
+                files = [case, *study.case.files()]
+                taking = claim(output, inputs, files, resume=self.resume, overwrite=self.overwrite)
+                folder = on_root(self.world, lambda: held.enter_context(taking))
+                groups = self._groups(case, study, Checkpoint(output / CHECKPOINT))
+                findings = compute(study, groups)
+                findings.verdict += [("note", note) for note in study.notes]
+                summary = findings.summary = self._summary(study, groups, findings, inputs)
+                self._write(title, folder, findings)
+
+        for sentence in summary["verdict"]:
+            self._say(sentence)
+        self._say(f"Results are in {output}. Open {output / 'report.html'}")
+        if not summary["converged"]:
+            raise SolveError(f"The run did not converge. {output / 'report.html'} says more.")
+
+    def _groups(self, case: Path, study: Study, checkpoint: Checkpoint) -> Groups:
         size = self.ranks_per_solve
         if size is None:
             with blaming(case):
                 size = memory.smallest_group(study.memory(), self.world)
-        return Groups(self.world, size, progress=not self.quiet)
+        return Groups(self.world, size, progress=not self.quiet, checkpoint=checkpoint)
 
-    def _begin(
-        self, case: Path, output: Path, purpose: Purpose
-    ) -> tuple[Study, OutputFolder, Groups]:
-        study = self._read(case, purpose)
-        inputs = [case, *study.case.files()]
-        folder = on_root(
-            self.world, lambda: OutputFolder(output, results.FILES, self.overwrite, inputs)
-        )
-        return study, folder, self._groups(case, study)
-
-    def _pose(self, case: Path, output: Path) -> tuple[Study, OutputFolder, Groups, Inversion]:
+    @contextlib.contextmanager
+    def _inferring(self, study: Study, groups: Groups) -> Iterator[tuple[Inversion, Method]]:
         with self._timed("setup"):
-            study, folder, groups = self._begin(case, output, "invert")
-            return study, folder, groups, study.inversion(groups)
+            inversion = study.inversion(groups)
+        with self._timed("inference"), stopping.at_safe_points():
+            yield inversion, Method(study.case, inversion, groups)
 
-    def _finish(
-        self, title: str, study: Study, folder: OutputFolder, groups: Groups, findings: Findings
-    ) -> None:
-        findings.verdict += [("note", note) for note in study.notes]
-        findings.summary = {
+    def _summary(
+        self, study: Study, groups: Groups, findings: Findings, inputs: Fingerprint
+    ) -> dict[str, Any]:
+        summary = {
             "format_version": results.FORMAT_VERSION,
             "application": self.application.name,
             "parameters": {},
@@ -184,32 +219,38 @@ class Job:
             "timings": self.timings,
             "versions": results.versions(),
             "case": study.case.model_dump(mode="json", exclude_none=True),
+            "fingerprint": inputs,
         }
+        resumed = groups.checkpoint.resumed
+        if self.resume or resumed.total():
+            summary |= {f"resumed_{name}": resumed[name] for name in ("samples", "map_steps")}
+        return summary
 
-        def write() -> None:
-            with folder.staging() as scratch:
-                with self._timed("output"):
+    def _write(self, title: str, folder: OutputFolder, findings: Findings) -> None:
+        # A stop now would throw away a finished run, so it waits for the end.
+        with stopping.at_safe_points(), contextlib.ExitStack() as staged:
+            scratch = on_root(self.world, lambda: staged.enter_context(folder.staging()))
+            with self._timed("output"):
+                if findings.meshes:
+                    results.write_fields(scratch, findings, self.world)
+                if self.world.rank == 0:
                     for name, columns in findings.tables.items():
                         results.write_table(scratch / name, columns)
-                    if findings.meshes:
-                        results.write_fields(scratch, findings)
                     if findings.chains:
                         results.write_chains(scratch / "chains.nc", findings.chains)
                     write_report(scratch / "report.html", title, findings)
-                results.write_json(scratch / "summary.json", findings.summary)
 
-        on_root(self.world, write)
-        for _, sentence in findings.verdict:
-            self._say(sentence)
-        self._say(f"Results are in {folder.path}. Open {folder.path / 'report.html'}")
-        if not findings.summary["converged"]:
-            raise SolveError(f"The run did not converge. {folder.path / 'report.html'} says more.")
+            def publish() -> None:
+                results.write_json(scratch / "summary.json", findings.summary)
+                staged.close()
+
+            on_root(self.world, publish)
 
     @contextlib.contextmanager
     def _timed(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.timings[name] = time.perf_counter() - start
+        self.timings[name] = self.timings.get(name, 0.0) + time.perf_counter() - start
 
     def _say(self, line: str) -> None:
         if self.world.rank == 0 and not self.quiet:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from geobayes.filters.analysis import Analysis, Localisation, new_bystanders, no
 from geobayes.filters.ensemble import Ensemble
 from geobayes.filters.schedule import next_power, windows_of
 from geobayes.filters.update import Update
+from geobayes.parallel.checkpoint import Members, Record, State
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.members import own_members
 from geobayes.parallel.streams import Stream
@@ -29,6 +30,8 @@ from geobayes.posterior import Posterior
 type Form = Literal["square-root", "perturbed", "ce", "cev"]
 
 MAX_FAILED_SHARE = 0.05
+# What a checkpoint keeps as it is, beside the members.
+_SAVED = ("time", "alive", "predicted", "bystanders", "inflation")
 
 
 @dataclass(frozen=True)
@@ -81,16 +84,15 @@ def gmkf(
     """
     groups = groups or Groups.single(posterior.prior.layout.comm)
     run = _Run(posterior, groups, settings or FilterSettings(), stream.child("ensemble"))
-    steps = []
     for number, window in enumerate(run.windows):
-        steps.append(run.assimilate(window, f"Window {number + 1} of {len(run.windows)}"))
+        run.assimilate(number, window)
         if watch:
             watch(window, *run.ensembles())
     if run.settings.final_run and run.settings.process_noise is None:
         run.predict_all("Final run")  # the members' own data, and not a regression's
     failed = np.flatnonzero(~run.alive).tolist()
     return Assimilation(
-        *run.ensembles(), run.predicted[run.alive], failed, steps, run.misfits, run.inflation
+        *run.ensembles(), run.predicted[run.alive], failed, run.powers, run.misfits, run.inflation
     )
 
 
@@ -134,7 +136,6 @@ class _Run:
         self.alive = np.ones(settings.members, bool)
         self.noise = self.posterior.tempered_noise
         self._noise_sd = self.noise.sd()
-        self.parameters = self.posterior.tempered_prior.draw(self.stream.child("prior"), self.own)
         self.states: Array | None = None
         self.time = self.evolution.start if self.evolution else 0.0
         self.predicted = np.zeros((settings.members, model.data_size))
@@ -143,15 +144,47 @@ class _Run:
         self.localisation = Localisation(settings.localisation, sensors)
         times = model.times if isinstance(model, Evolution) else np.arange(float(model.data_size))
         self.windows = windows_of(times, settings.windows)
+        self.powers: list[list[float]] = [[] for _ in self.windows]
 
-    def assimilate(self, window: slice, title: str) -> list[float]:
-        if self.evolution and (noise := self.settings.process_noise):
+        self._record = self.groups.checkpoint.record("filter")
+        self._layouts = {"parameters": self.posterior.prior.layout}
+        if self.evolution:
+            self._layouts["states"] = self.evolution.state_layout
+        if saved := self._record.load(self.groups, **self._layouts):
+            self._restore(saved)
+        else:
+            prior = self.posterior.tempered_prior
+            self.parameters = prior.draw(self.stream.child("prior"), self.own)
+
+    def _state(self) -> State:
+        blocks = {
+            name: Members(layout, getattr(self, name), len(self.alive))
+            for name, layout in self._layouts.items()
+            if getattr(self, name) is not None
+        }
+        return {
+            **blocks,
+            **{name: getattr(self, name) for name in _SAVED},
+            "misfits": self.misfits,
+            "powers": [(n, power) for n, powers in enumerate(self.powers) for power in powers],
+        }
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        for name in (*self._layouts, *_SAVED):
+            setattr(self, name, saved.get(name))
+        self.misfits = saved["misfits"].tolist()
+        for number, power in saved["powers"].tolist():
+            self.powers[int(number)].append(power)
+        self.groups.checkpoint.resumed["samples"] += len(self.misfits) * len(self.alive)
+
+    def assimilate(self, number: int, window: slice) -> None:
+        powers, title = self.powers[number], f"Window {number + 1} of {len(self.windows)}"
+        if self.evolution and (noise := self.settings.process_noise) and not powers:
             # The whole window's noise enters at its start, so that each step sees the same draw.
             shocks = noise(self.stream.child(f"process {window.start}"), self.own)
             self.states = self._start_states() + shocks * np.sqrt(
                 self._end_time(window) - self.time
             )
-        powers: list[float] = []
         while sum(powers) < 1 - 1e-12:
             end_states = self._forecast(window, f"{title}, step {len(powers) + 1}")
             residuals = self._whitened(window)
@@ -169,11 +202,12 @@ class _Run:
             self._update(
                 Update.of(residuals * np.sqrt(powers[-1]), perturbations), window, powers[-1]
             )
-        return powers
+            self._record.offer(self.groups, self._state, last=sum(powers) >= 1 - 1e-12)
 
     def predict_all(self, title: str) -> None:
+        record = self._record.part(f"step-{len(self.misfits)}")
         self._run_members(
-            lambda rows: self.posterior.model(self.parameters[rows]), slice(None), title
+            lambda rows: self.posterior.model(self.parameters[rows]), slice(None), title, record
         )
 
     def ensembles(self) -> tuple[Ensemble, Ensemble | None]:
@@ -214,7 +248,13 @@ class _Run:
         assert self.evolution is not None
         return float(self.evolution.times[window.stop - 1])
 
-    def _run_members(self, predict: Callable[[Indices], Array], data: slice, title: str) -> None:
+    def _run_members(
+        self,
+        predict: Callable[[Indices], Array],
+        data: slice,
+        title: str,
+        record: Record | None = None,
+    ) -> None:
         """A member that fails keeps its number, and so its noise, but takes no further part."""
 
         def work(members: range) -> Array:
@@ -229,7 +269,9 @@ class _Run:
             )
 
         batch = self.posterior.model.members_at_once
-        rows = self.groups.deal(len(self.alive), work, batch=batch, title=title)
+        rows = self.groups.deal(
+            len(self.alive), work, batch=batch, title=title, record=record, pinned=True
+        )
         self.alive = self.alive & (np.abs(rows) < 1e100).all(axis=1)
         self.predicted[:, data] = rows
         if len(failed := np.flatnonzero(~self.alive)) > MAX_FAILED_SHARE * len(self.alive):

@@ -20,6 +20,7 @@ from geobayes.inference.error_covariance import ApproximationError, add_errors
 from geobayes.inference.laplace import Laplace, laplace
 from geobayes.inference.noise_size import estimate_noise
 from geobayes.model import Model
+from geobayes.parallel.checkpoint import Vectors
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
@@ -169,10 +170,16 @@ class ErrorSampler:
     ) -> Array | None:
         if not self.pair.accurate.has_adjoint:
             return None
+        # They are always saved: found again, their signs could differ from the saved samples'.
+        record, layout = groups.checkpoint.record("controls"), self.pair.joint_prior.layout
+        if saved := record.load(groups, rows=layout):
+            return saved["rows"]
         leading = error.patterns[: min(samples // 8, 100)]
-        return groups.agree(
+        rows = groups.agree(
             groups.attempt(lambda: linear_controls(self.pair, fit.gaussian.mean, leading))
         )
+        record.save(groups, {"rows": Vectors(layout, rows)})
+        return rows
 
     def _sample(
         self,
@@ -205,7 +212,8 @@ class ErrorSampler:
             return np.hstack([errors.reshape(len(numbers), -1), *scores])
 
         batch = 4 if len(laws) == 1 else 32
-        table = groups.deal(len(members), work, batch=batch, title="Model error")
+        record = groups.checkpoint.record("errors")
+        table = groups.deal(len(members), work, batch=batch, title="Model error", record=record)
         widths = [width] * len(laws) + [0 if rows is None else len(rows) for rows in controls]
         pieces = np.split(table, np.cumsum(widths)[:-1], axis=1)
         found = []

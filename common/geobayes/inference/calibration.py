@@ -12,6 +12,7 @@ from geobayes.filters.ensemble import Ensemble
 from geobayes.gaussian import Gaussian
 from geobayes.inference.approximation_error import ModelPair
 from geobayes.inference.forecast import Forecast
+from geobayes.parallel.checkpoint import Checkpoint
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
@@ -54,7 +55,6 @@ def calibrate(
     """Truths come from `pair`'s joint prior and accurate model. `solve` gets `batch` at a time."""
     layout = posterior.prior.layout
     count = len(posterior.data)
-    alone = Groups.single(groups.comm)
     extra = pair.accurate.data_size - count
     parts = len(layout.parts)
 
@@ -73,7 +73,15 @@ def calibrate(
             [np.ravel(rows), (low <= further) & (further <= high), [outcome.passed]]
         )
 
+    own = Checkpoint()
+
     def run(numbers: range) -> Array:
+        # Trials can be long, so each batch saves its own work until the next begins.
+        nonlocal own
+        if groups.comm.rank == 0:
+            own.discard()
+        own = groups.checkpoint.within(f"trials-{numbers[0]}-{numbers[-1]}")
+        alone = Groups.single(groups.comm, own)
         truths = pair.joint_prior.draw(stream.child("truth"), numbers)
         try:
             exact = pair.accurate(truths)
@@ -86,7 +94,8 @@ def calibrate(
             half = len(numbers) // 2
             return np.vstack([run(numbers[:half]), run(numbers[half:])])
 
-    table = groups.deal(trials, run, batch=batch, title="Trials")
+    record = groups.checkpoint.record("trials")
+    table = groups.deal(trials, run, batch=batch, title="Trials", record=record)
     solved = ~np.isnan(table).any(axis=1)
     if (~solved).sum() > MAX_FAILED_SHARE * trials:
         raise SolveError(

@@ -1,7 +1,7 @@
 """The Laplace approximation: a Gaussian at the MAP, with the Gauss-Newton Hessian as precision."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from geobayes.arrays import Array
 from geobayes.gaussian import Gaussian, LowRankUpdate
@@ -9,6 +9,7 @@ from geobayes.inference.data_space import DataSpaceHessian
 from geobayes.inference.hessian import Hessian
 from geobayes.inference.map_estimate import find_map
 from geobayes.inference.matrix_free import MatrixFreeHessian
+from geobayes.parallel.checkpoint import Vectors
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
@@ -80,24 +81,47 @@ def laplace(
     )
     groups = groups or Groups.single(prior.layout.comm)
     solver = solver or choose_solver(posterior.model.data_size, prior.layout.size)
-    estimate = find_map(
-        posterior,
-        _HESSIANS[solver],
-        groups,
-        start=prior.mean if start is None else start,
-        tolerance=tolerance * min(posterior.likelihood_weight**0.5, 1.0),  # suits either tempering
-        max_iterations=max_iterations,
-    )
-    spectrum = estimate.hessian.spectrum((stream or Stream(0)).child("hessian probes"))
-    shrinkage = 1 / (1 + spectrum.eigenvalues)
-    point = estimate.point
+    record, layout = groups.checkpoint.record("laplace"), prior.layout
+
+    found = record.load(groups, mean=layout, directions=layout, duals=layout)
+    if found:
+        groups.checkpoint.resumed["map_steps"] += len(found["costs"]) - 1
+    else:
+        estimate = find_map(
+            posterior,
+            _HESSIANS[solver],
+            groups,
+            start=prior.mean if start is None else start,
+            # This suits either tempering.
+            tolerance=tolerance * min(posterior.likelihood_weight**0.5, 1.0),
+            max_iterations=max_iterations,
+            record=record.part("search"),
+        )
+        probes = (stream or Stream(0)).child("hessian probes")
+        # Groups differ by round-off, and so may the signs and the number of their eigenvectors.
+        spectrum = groups.agree(estimate.hessian.spectrum(probes))
+        blocks = {
+            "mean": estimate.point.parameters[None],
+            "directions": spectrum.directions,
+            "duals": spectrum.duals,
+        }
+        rest: dict[str, Any] = {
+            "eigenvalues": spectrum.eigenvalues,
+            "predicted": groups.agree(estimate.point.linearization.value),
+            "converged": estimate.converged,
+            "costs": estimate.costs,
+        }
+        vectors = {name: Vectors(layout, block) for name, block in blocks.items()}
+        record.offer(groups, lambda: rest | vectors, last=True)
+        found = rest | blocks
+
+    shrinkage = 1 / (1 + found["eigenvalues"])
+    law = LowRankUpdate(prior, found["mean"][0], found["directions"], found["duals"], shrinkage)
     return Laplace(
-        LowRankUpdate(
-            prior, point.parameters, spectrum.directions, spectrum.duals, shrinkage
-        ).scaled(1 / weight),
-        spectrum.eigenvalues,
-        groups.agree(point.linearization.value),
-        estimate.converged,
-        [weight * cost for cost in estimate.costs],
+        law.scaled(1 / weight),
+        found["eigenvalues"],
+        found["predicted"],
+        bool(found["converged"]),
+        [weight * float(cost) for cost in found["costs"]],
         solver,
     )

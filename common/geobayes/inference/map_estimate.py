@@ -8,6 +8,7 @@ from geobayes.arrays import Array
 from geobayes.errors import SolveError
 from geobayes.inference.hessian import Hessian
 from geobayes.model import Linearization
+from geobayes.parallel.checkpoint import Record, State, Vectors
 from geobayes.parallel.groups import Groups
 from geobayes.posterior import Posterior
 
@@ -42,14 +43,32 @@ def find_map(
     start: Array,
     tolerance: float,
     max_iterations: int,
+    record: Record,
 ) -> MapEstimate:
     """Stops when the next step is shorter than `tolerance`, measured in posterior sds."""
     layout = posterior.prior.layout
     prior_sd = posterior.tempered_prior.sd()
+    stepper, distance, costs = _Stepper(), np.inf, []
+    if saved := record.load(groups, point=layout, moves=layout, omitted=layout):
+        secants = list(zip(saved["moves"], saved["omitted"], strict=True))
+        stepper = _Stepper(saved["reach"], saved["stiffening"], secants)
+        start, distance, costs = saved["point"][0], saved["distance"], saved["costs"].tolist()[:-1]
+        record.checkpoint.resumed["map_steps"] += len(costs)
     point = _evaluate(posterior, start, groups)
-    stepper = _Stepper()
-    distance = np.inf
-    costs = [point.cost]
+    costs.append(point.cost)
+
+    def state() -> State:
+        secants = np.reshape(stepper.secants, (len(stepper.secants), 2, layout.local_size))
+        return {
+            "point": Vectors(layout, point.parameters[None]),
+            "moves": Vectors(layout, secants[:, 0]),
+            "omitted": Vectors(layout, secants[:, 1]),
+            "reach": stepper.reach,
+            "stiffening": stepper.stiffening,
+            "distance": distance,
+            "costs": costs,
+        }
+
     with groups.progress_bar("MAP") as bar:
         while True:
             hessian = hessian_type(posterior, point.linearization, groups)
@@ -76,6 +95,7 @@ def find_map(
                 costs.append(point.cost)
                 bar.set_postfix_str(f"cost {point.cost:.6g}", refresh=False)
                 bar.update()
+                record.offer(groups, state)
 
 
 @dataclass

@@ -5,7 +5,8 @@ The proposal, m' = centre + sqrt(1 - step^2) (m - centre) + step * a draw, leave
 With the Laplace approximation it allows far longer steps.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from geobayes.arrays import Array
 from geobayes.errors import SolveError
 from geobayes.filters.ensemble import Ensemble
 from geobayes.gaussian import Gaussian
+from geobayes.parallel.checkpoint import Vectors
 from geobayes.parallel.groups import Groups
+from geobayes.parallel.layout import Layout, sum_over
 from geobayes.parallel.members import own_members
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
@@ -45,6 +48,28 @@ class Chains:
     @property
     def converged(self) -> bool:
         return self.rhat < MAX_RHAT
+
+
+@dataclass
+class _Chain:
+    """All that a chain needs to go on."""
+
+    position: Array
+    size: float  # of its steps
+    steps: int = 0
+    accepted: int = 0
+    draws: list[Array] = field(default_factory=list)
+    notes: list[Array] = field(default_factory=list)  # a row for each draw
+
+    def saved(self, layout: Layout) -> dict[str, Any]:
+        points = Vectors(layout, np.array([self.position, *self.draws]))
+        counts = [self.steps, self.accepted]
+        return {"points": points, "size": self.size, "counts": counts, "notes": self.notes}
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> "_Chain":
+        (position, *draws), (steps, accepted) = saved["points"], saved["counts"].tolist()
+        return cls(position, saved["size"], steps, accepted, draws, list(saved["notes"]))
 
 
 def evaluate(posterior: Posterior, reference: Gaussian, parameters: Array) -> State:
@@ -95,42 +120,52 @@ def mcmc(
         (warm_up + np.linspace(0, length - 1, min(length, MAX_KEPT)).round().astype(int)).tolist()
     )
 
+    records, layout = groups.checkpoint.record("chain"), law.layout
+    resumed: list[int] = []
+
     def run(numbers: range) -> Array:
-        keys = stream.child(f"chain {numbers[0]}")
-        state = evaluate(posterior, law, law.mean if start is None else start)
-        size = step_size or 0.5
+        keys, record = stream.child(f"chain {numbers[0]}"), records.part(str(numbers[0]))
+        alone = Groups.single(groups.comm)
         uniforms = keys.child("accept").uniform([0], slice(0, warm_up + length))[0]
-        rows, accepted = [], 0
-        for first in range(0, warm_up + length, 50):
+        chain = _Chain(law.mean if start is None else start, step_size or 0.5)
+        if saved := record.load(alone, points=layout):
+            chain = _Chain.restored(saved)
+            resumed.append(chain.steps)
+            bar.update(chain.steps)
+        state = evaluate(posterior, law, chain.position)
+
+        for first in range(chain.steps, warm_up + length, 50):
             counts = range(first, min(first + 50, warm_up + length))
             for count, deviation in zip(counts, law.deviations(keys, counts), strict=True):
                 previous = state
-                state = step(posterior, law, state, size, deviation, uniforms[count])
+                state = step(posterior, law, state, chain.size, deviation, uniforms[count])
                 moved = state is not previous
                 if count < warm_up and step_size is None:
-                    size = min(
-                        size * np.exp((moved - TARGET_ACCEPTANCE) / np.sqrt(1 + count / 5)), 1.0
-                    )
-                accepted += moved and count >= warm_up
+                    gain = np.exp((moved - TARGET_ACCEPTANCE) / np.sqrt(1 + count / 5))
+                    chain.size = min(chain.size * gain, 1.0)
+                chain.position, chain.steps = state.parameters, count + 1
+                chain.accepted += moved and count >= warm_up
                 if count in kept:
-                    rows.append(
-                        np.concatenate([[state.cost, 0, size], state.predicted, state.parameters])
-                    )
+                    chain.notes.append(np.append([state.cost, 0, chain.size], state.predicted))
+                    chain.draws.append(state.parameters)
+                is_last = chain.steps == warm_up + length
+                record.offer(alone, lambda: chain.saved(layout), last=is_last)
             bar.update(len(counts))
-        table = np.array(rows)
-        table[:, 1] = accepted / length
+        table = np.hstack([chain.notes, chain.draws])
+        table[:, 1] = chain.accepted / length
         return table[None]
 
     with groups.progress_bar(
         "Chains", len(own_members(groups, chains)) * (warm_up + length) or 1
     ) as bar:
         table = groups.deal(chains, run, batch=1)
+    groups.checkpoint.resumed["samples"] += groups.across.allreduce(sum(resumed))
     notes, predicted, draws = np.split(table, [3, 3 + len(posterior.data)], axis=2)
     members = draws.reshape(chains * len(kept), -1)
     ensemble = Ensemble(
         law.layout, groups, members[own_members(groups, len(members))], np.ones(len(members), bool)
     )
-    rhat, effective_size = _diagnose(law.layout.gather(draws))
+    rhat, effective_size = _diagnose(layout, draws)
     return Chains(
         draws,
         notes[..., 0],
@@ -143,10 +178,15 @@ def mcmc(
     )
 
 
-def _diagnose(draws: Array) -> tuple[float, float]:
+def _diagnose(layout: Layout, draws: Array) -> tuple[float, float]:
+    """On up to 100 entries, spread over the vector."""
     from arviz_stats.base import array_stats
 
-    some = draws[..., np.unique(np.linspace(0, draws.shape[2] - 1, 100).astype(int))]
+    chosen = np.unique(np.linspace(0, layout.size - 1, 100).astype(int))
+    own = layout.local(np.arange(layout.size, dtype=float))
+    some = np.zeros((*draws.shape[:2], len(chosen)))
+    some[..., np.isin(chosen, own)] = draws[..., np.isin(own, chosen)]
+    some = sum_over(layout.comm, some)
     with np.errstate(all="ignore"):
         rhat = array_stats.rhat(some, chain_axis=0, draw_axis=1)
         size = array_stats.ess(some, chain_axis=0, draw_axis=1)

@@ -10,6 +10,7 @@ from types import TracebackType
 from mpi4py import MPI
 
 from geobayes.errors import InputError, SolveError
+from geobayes.parallel.stopping import Stopped
 
 _PATIENCE_SECONDS = 2.0
 
@@ -69,6 +70,8 @@ def _describe(error: BaseException) -> tuple[int, str]:
         return 1, f"Error: {error}"
     if isinstance(error, MemoryError):
         return 1, "Error: out of memory. Use fewer cells, or raise --ranks-per-solve."
+    if isinstance(error, Stopped):
+        return 143, "Stopped by SIGTERM. Run the command again with --resume to continue."
     if isinstance(error, KeyboardInterrupt):
         return 130, "Interrupted."
     return 1, "".join(traceback.format_exception(error)).rstrip()
