@@ -14,7 +14,7 @@ shift 2
 srun icesheet-inverse invert "$case" -o "$result" --resume "$@" &
 step=$!
 out_of_time=false
-trap 'out_of_time=true; scancel --signal=TERM "$SLURM_JOB_ID.0"' USR1
+trap 'out_of_time=true; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
 
 wait "$step"
 status=$?
