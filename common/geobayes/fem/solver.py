@@ -157,14 +157,17 @@ class Cholmod:
 
     def __init__(self, matrix: PETSc.Mat, kind: MatrixKind) -> None:
         self.matrix = matrix
+        self._analysis: cholmod.CholeskyFactor = None
         self._factor: cholmod.CholeskyFactor = None
 
     def factor(self, values: Array) -> None:
         fill(self.matrix, values)
         matrix = sparse.csc_array(self.matrix.getValuesCSR()[::-1], self.matrix.getSize())
         try:
-            if self._factor is None:
-                self._factor = cholmod.CholeskyFactor(matrix, supernodal_mode="supernodal")
+            if self._analysis is None:
+                self._analysis = cholmod.CholeskyFactor(matrix, supernodal_mode="supernodal")
+            # Factoring leaves the simplicial form, which would be slow to factor again.
+            self._factor = self._analysis.copy()
             self._factor.factorize(matrix)
         except cholmod.CholmodNotPositiveDefiniteError:
             raise SolveError(_SINGULAR) from None
