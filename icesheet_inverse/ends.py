@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from geobayes.arrays import Array, Mask
 from geobayes.errors import InputError
@@ -63,6 +62,8 @@ def outside_load(end: End | None, surface: Array) -> tuple[float, Array]:
 
 def lift(water: WaterLevel, side: int, footprint: Footprint, base: Array, surface: Array) -> Mask:
     """Raises the base of the ice that this water lifts, in place. Returns the floating columns."""
+    from scipy import ndimage
+
     basin = ndimage.label((base < water.water_level).reshape(footprint.shape))[0].ravel()
     reached = (basin > 0) & np.isin(basin, basin[footprint.side(side)])
     freeboard, ratio = surface - water.water_level, water.water_density / ICE_DENSITY

@@ -178,3 +178,14 @@ def test_an_uncertain_exponent_keeps_the_strain_rate_at_100_kpa(n):
     model = glacier.model(Sensors(np.array([500.0]), np.array(["vx"])), prior)
     expected = slab_speed(n + 0.6, np.exp(0.3) * 0.1 / 1e5 ** (n + 0.6), np.exp(9), degrees=2)
     assert model.predict(np.array([9, 0.3, 0.6])) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("earlier", [38.0, -3.0])
+def test_a_solve_does_not_depend_on_the_one_before(earlier):
+    section = Section.of(slab(degrees=1, bump=60), (12, 3))
+    prior, sensors = gb.Diagonal(7, 1, name="beta"), Sensors(np.array([500.0]), np.array(["vx"]))
+    used, fresh = (
+        Glacier(section, glen_n=3, rate_factor=1e-16).model(sensors, prior) for _ in range(2)
+    )
+    used.linearize(np.array([earlier]))
+    assert_close(used.predict(prior.mean), fresh.predict(prior.mean), 1e-8)

@@ -140,6 +140,24 @@ class Mumps(PetscSolver):
             factor.setFactorSetUpSolverType()
             # Room for the pivots that a saddle-point matrix delays; the default runs out.
             factor.getFactorMatrix().setMumpsIcntl(14, 100)
+            factor.getFactorMatrix().setMumpsIcntl(12, 1)  # the plain ordering is as good, sooner
+
+    def solve(self, block: Array, transpose: bool, tolerance: float) -> Array:
+        """Loads on the bed or at sensors touch few unknowns. Telling MUMPS so halves the time."""
+        factor = self.ksp.getPC()
+        is_plain = self.ksp.getType() == "preonly" and factor.getFactorSolverType() == "mumps"
+        if len(block) < 8 or self.comm.size > 1 or not is_plain or self.kind == "general":
+            return super().solve(block, transpose, tolerance)
+        (touched,) = np.nonzero(block.any(axis=0))
+        if not 0 < len(touched) < block.shape[1] / 8:
+            return super().solve(block, transpose, tolerance)
+        loads, solution = sparse.csr_array(block[:, touched]), np.empty(block.shape)
+        columns = touched[loads.indices].astype(PETSc.IntType)
+        csr = loads.indptr.astype(PETSc.IntType), columns, loads.data
+        rows = PETSc.Mat().createAIJ(block.shape, csr=csr, comm=self.comm)
+        left = PETSc.Mat().createDense(solution.T.shape, array=solution.T, comm=self.comm)
+        factor.getFactorMatrix().matSolve(PETSc.Mat().createTranspose(rows), left)
+        return solution
 
 
 class Multigrid(PetscSolver):
@@ -186,6 +204,7 @@ class Factor:
 
     def __init__(self, solver: Solver) -> None:
         self._solver = solver
+        self.is_direct = isinstance(solver, Cholmod | Mumps)
 
     def solve(self, block: Array, *, transpose: bool = False, tolerance: float = 0.0) -> Array:
         """The solution for each row. A Krylov method may stop at a looser `tolerance`."""
@@ -230,7 +249,7 @@ class SolverPool:
             solver = make(self._pattern.duplicate() if self._solvers else self._pattern, self._kind)
         factor = Factor(solver)
         self._solvers.append((make, solver, weakref.ref(factor)))
-        counts["factorisations" if make in (Cholmod, Mumps) else "preconditioners"] += 1
+        counts["factorisations" if factor.is_direct else "preconditioners"] += 1
         solver.factor(values)
         return factor
 

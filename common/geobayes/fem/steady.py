@@ -14,9 +14,14 @@ from geobayes.fem.saddle import Stokes, StokesPlan
 from geobayes.fem.solver import Factor, MatrixKind, SolverPool
 from geobayes.parallel.layout import sum_over
 
-MAX_STEPS = 100
-TOLERANCE = 1e-11  # on the error left in each component, relative to its largest value
+MAX_STEPS = 200
+TOLERANCE = 1e-10  # on the last step in each component, relative to its largest value
+# An old Jacobian serves while steps shrink at this rate. A factor is so much dearer than a solve
+# with it that steps may then lag behind that rate, by the slack.
+RATE, SLACK = 0.3, 8.0
 STEP_ACCURACY = 1e-3  # of each Newton step, where a Krylov method finds it
+
+type _Secant = tuple[Array, Array, float]  # a move, the change of the residual, and their product
 
 
 class SteadyProblem:
@@ -62,6 +67,7 @@ class SteadyProblem:
             krylov=krylov,
         )
         self._last_solution: Array | None = None
+        self._jacobian: Factor | None = None
 
     def solve(self) -> None:
         if self.is_linear:
@@ -80,7 +86,9 @@ class SteadyProblem:
         if self.is_linear:
             return self.solve_linear()[0]
         self.solve()
-        return self._factor(many=True)
+        self._jacobian = None  # so that its solver can serve again
+        self._jacobian = self._factor(many=True)
+        return self._jacobian
 
     def solve_linear(self, *, many: bool = True) -> tuple[Factor, Array]:
         """Solves a linear problem. Returns its matrix, and this rank's slice of the unknowns."""
@@ -99,33 +107,63 @@ class SteadyProblem:
         dofs = self.state.x.array
         dofs[:] = self.offset if start is None else start
         residual = self._reduced_residual()
-        factor, last_size = None, np.inf
+        # The last solve's Jacobian suits its solution. A failure must not leave one behind.
+        jacobian, self._jacobian = (None if start is None else self._jacobian), None
+        first_norm = self._dot(residual, residual)  # while the Jacobian is the last solve's
+        secants: list[_Secant] = []
+        has_energy, allowed, last_size = self.kind != "general", np.inf, np.inf
         for count in range(MAX_STEPS):
-            # Near the solution the last Jacobian serves again, at a fraction of the cost.
-            if factor is not None:
-                change = -factor.solve(residual[None], tolerance=STEP_ACCURACY)[0]
+            if jacobian is not None:
+                change = self._step(jacobian, residual, secants)
                 size = self._relative_size(change)
-                if size > min(0.2 * last_size, 0.02):
-                    factor = None
-            if factor is None:
-                factor = self._factor(many=False)
-                change = -factor.solve(residual[None], tolerance=STEP_ACCURACY)[0]
+                # One that is far too stiff for today's coefficients takes short steps too.
+                stalls = size < TOLERANCE and self._dot(residual, residual) > 1e-10 * first_norm
+                if not size <= (allowed if has_energy else min(allowed, 0.02)) or stalls:
+                    jacobian = None
+            is_fresh = jacobian is None
+            if jacobian is None:
+                jacobian, secants, allowed, first_norm = (
+                    self._factor(many=False),
+                    [],
+                    np.inf,
+                    np.inf,
+                )
+                change = self._step(jacobian, residual, secants)
                 size = self._relative_size(change)
                 if size > 0.5 * last_size and self._is_round_off(residual):
                     break
             if size < TOLERANCE:
                 dofs += self.prolongation.apply(change)
                 break
+
             # The first step from rest is whole, to satisfy linear equations such as div u = 0.
-            search = size > 1e-6 and (count > 0 or start is not None or self.kind == "general")
-            residual = self._advance(change, residual, search)
-            last_size = size
+            is_whole = count == 0 and start is None and has_energy
+            length, following = self._advance(change, residual, size > 1e-6 and not is_whole)
+            if length == 0 and is_fresh:
+                raise SolveError("Newton's method found no step that improves the solution.")
+            turn = following - residual
+            if has_energy and not is_whole and (bend := length * self._dot(change, turn)) > 0:
+                secants.append((length * change, turn, bend))
+            slack = SLACK if has_energy and jacobian.is_direct else 1.0
+            allowed = RATE * min(allowed, slack * size) if length else -1.0
+            residual, last_size = following, size
         else:
             raise SolveError(f"Newton's method did not converge in {MAX_STEPS} steps.")
-        self._last_solution = dofs.copy()
+        self._last_solution, self._jacobian = dofs.copy(), jacobian
 
-    def _advance(self, change: Array, residual: Array, search: bool) -> Array:
-        """Moves the state along `change`, and returns the new residual."""
+    def _step(self, jacobian: Factor, residual: Array, secants: list[_Secant]) -> Array:
+        """Newton's step, with the Jacobian corrected along earlier steps (L-BFGS)."""
+        shares = []
+        for move, turn, bend in reversed(secants):
+            shares.append(self._dot(move, residual) / bend)
+            residual = residual - shares[-1] * turn
+        step = jacobian.solve(residual[None], tolerance=STEP_ACCURACY)[0]
+        for move, turn, bend in secants:
+            step = step + (shares.pop() - self._dot(turn, step) / bend) * move
+        return -step
+
+    def _advance(self, change: Array, residual: Array, search: bool) -> tuple[float, Array]:
+        """Moves the state along `change`. Returns the share of it taken, and the new residual."""
         dofs = self.state.x.array
         origin = dofs.copy()
         direction = self.prolongation.apply(change)
@@ -139,17 +177,18 @@ class SteadyProblem:
             if not np.isfinite(trial_slope):
                 length /= 4
             elif not search:
-                return trial
+                return length, trial
             elif self.kind != "general" and slope < 0:
                 # The residual is an energy's gradient: stop near the least energy on the line.
                 if trial_slope <= -0.25 * slope:
-                    return trial
+                    return length, trial
                 length *= max(slope / (slope - trial_slope), 0.1)
             elif self._dot(trial, trial) < norm:
-                return trial
+                return length, trial
             else:
                 length /= 2
-        raise SolveError("Newton's method found no step that improves the solution.")
+        dofs[:] = origin
+        return 0.0, residual
 
     def _factor(self, *, many: bool) -> Factor:
         """Factors the Jacobian at the state."""
@@ -167,8 +206,10 @@ class SteadyProblem:
     def _relative_size(self, change: Array) -> float:
         """The largest change of any component, relative to that component's largest value."""
         step = self.prolongation.apply(change)
-        both = np.abs([step, self.state.x.array + step])
-        peaks = np.array([both[:, dofs].max(axis=1, initial=0.0) for dofs in self._component_dofs])
+        both = step, self.state.x.array + step
+        peaks = np.array(
+            [[np.abs(a[dofs]).max(initial=0.0) for a in both] for dofs in self._component_dofs]
+        )
         self.comm.Allreduce(MPI.IN_PLACE, peaks, op=MPI.MAX)
         return float((peaks[:, 0] / np.maximum(peaks[:, 1], 1e-300)).max())
 

@@ -1,5 +1,7 @@
 """The link between vectors cut into slices and the entries that a rank computes with."""
 
+from functools import cached_property
+
 import numpy as np
 from mpi4py import MPI
 from scipy import sparse
@@ -38,7 +40,11 @@ class Prolongation:
         return (self.matrix @ self.fetch(block).T).T
 
     def transpose(self, block: Array) -> Array:
-        return self.accumulate((self.matrix.T @ block.T).T)
+        return self.accumulate((self._transposed @ block.T).T)
+
+    @cached_property
+    def _transposed(self) -> sparse.csc_array:
+        return self.matrix.T
 
     def fetch(self, block: Array) -> Array:
         """The entries `columns` of each vector, from the ranks that hold them."""
