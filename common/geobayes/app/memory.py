@@ -13,7 +13,7 @@ from geobayes.app.case import Inference
 from geobayes.errors import InputError
 from geobayes.fem.solver import is_direct
 from geobayes.inference.laplace import choose_solver
-from geobayes.inference.mcmc import MAX_KEPT
+from geobayes.inference.mcmc import kept_draws
 from geobayes.parallel.groups import divisors
 
 # Python and the libraries, in each rank.
@@ -38,7 +38,12 @@ def of_method(keys: Inference, sizes: Mapping[str, int], state_size: int) -> flo
     """The bytes of a method's own arrays. An ensemble is counted as if one group held it."""
     data, parameters = sizes["readings"], sizes["parameters"]
     if keys.method == "mcmc":
-        numbers = 3 * keys.chains * min(keys.chain_length, MAX_KEPT) * (parameters + data)
+        numbers = (
+            3
+            * keys.chains
+            * kept_draws(keys.chains, keys.chain_length, parameters)
+            * (parameters + data)
+        )
     elif keys.method != "laplace":
         numbers = keys.members * (5 * (parameters + state_size) + 6 * data)
     elif (keys.solver or choose_solver(data, parameters)) == "data-space":

@@ -22,7 +22,6 @@ from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
 
 TARGET_ACCEPTANCE = 0.3
-MAX_KEPT = 500  # of each chain
 MAX_RHAT = 1.1
 
 
@@ -72,6 +71,11 @@ class _Chain:
         return cls(position, saved["size"], steps, accepted, draws, list(saved["notes"]))
 
 
+def kept_draws(chains: int, length: int, parameters: int) -> int:
+    """Of each chain. Every group gets them all, so a large field keeps fewer."""
+    return min(length, int(np.clip(2e7 // (chains * parameters), 50, 500)))
+
+
 def evaluate(posterior: Posterior, reference: Gaussian, parameters: Array) -> State:
     predicted = posterior.model.predict(parameters)
     departure = parameters - reference.mean
@@ -116,9 +120,8 @@ def mcmc(
     law = reference or posterior.tempered_prior
     groups = groups or Groups.single(law.layout.comm)
     warm_up = length // 2
-    kept = set(
-        (warm_up + np.linspace(0, length - 1, min(length, MAX_KEPT)).round().astype(int)).tolist()
-    )
+    steps = np.linspace(0, length - 1, kept_draws(chains, length, law.layout.size))
+    kept = set((warm_up + steps.round().astype(int)).tolist())
 
     records, layout = groups.checkpoint.record("chain"), law.layout
     resumed: list[int] = []
