@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,15 +21,16 @@ JOBS = {
     "model error": ("icesheet_inverse", "invert", SMALL, "model_error.samples=600"),
     "chains": (
         *("icesheet_inverse", "invert", SMALL, "model_error.samples=100"),
-        *("inference.method=mcmc", "inference.chain_length=2500"),
+        *("inference.method=mcmc", "inference.chain_length=1200"),
     ),
-    "filter": ("aquifer_inverse", "invert", COARSE, "inference.members=60"),
-    "trials": ("icesheet_inverse", "calibrate", SMALL, "model_error.samples=70"),
+    "filter": ("aquifer_inverse", "invert", COARSE, "inference.members=30"),
+    "trials": ("icesheet_inverse", "calibrate", SMALL, "model_error.samples=200"),
 }
 
 
 def command(job, output, *options):
     module, verb, *settings = JOBS[job]
+    options += ("--trials", "12") * (verb == "calibrate")
     options += tuple(word for setting in settings for word in ("--set", setting))
     return "-m", module, verb, "case.toml", "-o", output, "--quiet", *options
 
@@ -39,7 +41,13 @@ def initialise(job):
 
 def start(arguments, ranks):
     words = [BIN / "mpirun", "-n", str(ranks), sys.executable, *arguments]
-    return subprocess.Popen(words, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        words,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
 
 
 def ranks_of(process):
@@ -138,9 +146,16 @@ def test_runs_killed_at_random_moments_resume_to_the_unbroken_result(job):
     duration, rng = time.monotonic() - started, np.random.default_rng(list(JOBS).index(job))
     for number, how in enumerate(["SIGKILL", "SIGTERM", "SIGKILL", "SIGTERM", "SIGKILL"]):
         out, target = Path(f"run{number}"), rng.choice(["mpirun", "all", "one"])
-        process, delay = start(command(job, out), 2), rng.uniform(0.1, 0.9) * duration
-        time.sleep(delay)
-        kill(process, signal.Signals[how], target)
+        share = rng.uniform(0.05, 0.95)
+        while True:  # until the signal finds the run unfinished
+            process = start(command(job, out), 2)
+            time.sleep(share * duration)
+            message = kill(process, signal.Signals[how], target)
+            if not (out / "summary.json").exists():
+                break
+            shutil.rmtree(out)
+            share *= 0.8
+        assert how == "SIGKILL" or not ("Traceback" in message or "PETSC ERROR" in message), message
         time.sleep(0.5)
         saved, ranks = saved_samples(out), int(rng.choice([1, 2, 2]))
         options = ("--resume", "--ranks-per-solve", "2") if number == 4 else ("--resume",)
@@ -148,6 +163,6 @@ def test_runs_killed_at_random_moments_resume_to_the_unbroken_result(job):
         assert done.returncode == 0, done.stderr
         resumed = read_summary(out).get("resumed_samples", 0)
         gap = np.abs(outcome(out) - outcome("unbroken")).max()
-        print(f"{job}: {how} to {target} at {delay / duration:.0%}; {resumed} resumed; {gap:.0e}")
+        print(f"{job}: {how} to {target} at {share:.0%}; {resumed} resumed; {gap:.0e}")
         assert resumed >= saved
         assert_close(outcome(out), outcome("unbroken"), 1e-6)

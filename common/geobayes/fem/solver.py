@@ -27,6 +27,9 @@ ALGEBRAIC_MULTIGRID = "hypre" if PETSc.Sys.hasExternalPackage("hypre") else "gam
 # Work done by this process, for benchmarks.
 counts: collections.Counter[str] = collections.Counter()
 
+# PETSc would answer SIGTERM, or a closed pipe, with a page of advice on debugging.
+PETSc.Sys.popSignalHandler()
+
 _REASONS = {
     number: name for name, number in vars(PETSc.KSP.ConvergedReason).items() if name.isupper()
 }

@@ -96,6 +96,7 @@ class _Trial:
     """One set of data, with its latest error samples."""
 
     posterior: Posterior
+    first_noise: Gaussian
     samples: Array
     failed: list[int]
     start: Array | None = None
@@ -129,12 +130,17 @@ class ErrorSampler:
         self, posteriors: Sequence[Posterior], groups: Groups, *, unknown_noise: bool = False
     ) -> Iterator[ApproximationError]:
         """With `unknown_noise`, the size of each posterior's noise is estimated along the way."""
-        trials = [_Trial(posterior, *self._first) for posterior in posteriors]
+        trials = [_Trial(posterior, posterior.noise, *self._first) for posterior in posteriors]
 
         def error_of(trial: _Trial) -> ApproximationError:
             if unknown_noise:
                 noise = estimate_noise(
-                    trial.posterior, groups, self._stream, errors=trial.samples, start=trial.start
+                    trial.posterior,
+                    groups,
+                    self._stream,
+                    errors=trial.samples,
+                    start=trial.start,
+                    first_guess=trial.first_noise,
                 )
                 trial.posterior = replace(trial.posterior, noise=noise)
             return add_errors(trial.posterior.noise, trial.samples, trial.failed)

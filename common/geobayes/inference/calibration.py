@@ -1,5 +1,6 @@
 """Calibration: how often intervals hold the truths that their data were simulated from."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -73,15 +74,14 @@ def calibrate(
             [np.ravel(rows), (low <= further) & (further <= high), [outcome.passed]]
         )
 
-    own = Checkpoint()
+    saved = [Checkpoint()]
 
     def run(numbers: range) -> Array:
         # Trials can be long, so each batch saves its own work until the next begins.
-        nonlocal own
         if groups.comm.rank == 0:
-            own.discard()
-        own = groups.checkpoint.within(f"trials-{numbers[0]}-{numbers[-1]}")
-        alone = Groups.single(groups.comm, own)
+            saved[-1].discard()
+        saved.append(groups.checkpoint.within(f"trials-{numbers[0]}-{numbers[-1]}"))
+        alone = Groups.single(groups.comm, saved[-1])
         truths = pair.joint_prior.draw(stream.child("truth"), numbers)
         try:
             exact = pair.accurate(truths)
@@ -96,6 +96,7 @@ def calibrate(
 
     record = groups.checkpoint.record("trials")
     table = groups.deal(trials, run, batch=batch, title="Trials", record=record)
+    groups.checkpoint.resumed += groups.across.allreduce(sum((c.resumed for c in saved), Counter()))
     solved = ~np.isnan(table).any(axis=1)
     if (~solved).sum() > MAX_FAILED_SHARE * trials:
         raise SolveError(

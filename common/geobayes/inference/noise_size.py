@@ -25,13 +25,16 @@ def estimate_noise(
     *,
     errors: Array | None = None,
     start: Array | None = None,
+    first_guess: Gaussian | None = None,
 ) -> Gaussian:
     """The posterior's noise, rescaled. `errors` are samples of model error, to be counted apart.
+    If that noise is itself an estimate, `first_guess` is the noise that it began as.
 
     At the maximum, the noise's share of the squared residual equals the degrees of freedom that the
     fit leaves to it (MacKay's rule).
     """
     factor, count = 1.0, len(posterior.data)
+    least = SMALLEST_FACTOR * ((first_guess or posterior.noise).sd() / posterior.noise.sd())[0] ** 2
     for _ in range(MAX_ROUNDS):
         noise = posterior.noise.scaled(factor)
         trial = replace(
@@ -52,7 +55,7 @@ def estimate_noise(
             (float((pull * noise.covariance(pull)).sum()) / freedom, freedom)
         )
         previous = factor
-        factor = max(factor * float(np.clip(change, 1e-2, 1e2)), SMALLEST_FACTOR)
+        factor = max(factor * float(np.clip(change, 1e-2, 1e2)), least)
         if abs(factor / previous - 1) < 0.01:
             break
     # The estimate is itself uncertain, which gives Student's t: match its variance.

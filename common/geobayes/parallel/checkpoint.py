@@ -148,7 +148,7 @@ def _read(path: Path, groups: Groups, layouts: Mapping[str, Layout]) -> dict[str
 
     def read(name: str, dataset: h5py.Dataset) -> Any:
         if name not in layouts:
-            return dataset[()]
+            return dataset[()] if dataset.ndim else dataset[()].item()
         rows = own_slice(len(dataset), groups.across) if dataset.attrs["members"] else slice(None)
         return slabs.read_sliced(dataset, layouts[name], rows)
 
