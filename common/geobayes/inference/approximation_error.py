@@ -217,7 +217,8 @@ class ErrorSampler:
             ]
             return np.hstack([errors.reshape(len(numbers), -1), *scores])
 
-        batch = 4 if len(laws) == 1 else 32
+        # A large model is saved, and can be stopped, after every sample.
+        batch = 32 if len(laws) > 1 else 4 if layout.size < 2000 else 1
         record = groups.checkpoint.record("errors")
         table = groups.deal(len(members), work, batch=batch, title="Model error", record=record)
         widths = [width] * len(laws) + [0 if rows is None else len(rows) for rows in controls]
