@@ -19,6 +19,13 @@ dependencies:
   - python-gmsh>=4.13,<5
   - shapely>=2,<3
   - arviz>=1,<2
+  - scikit-sparse>=0.5,<0.6
+  - rasterio>=1.4,<2
+  - netcdf4>=1.7,<2
+  - pyproj>=3.7,<4
+  - pint>=0.24,<1
+  - openpyxl>=3.1,<4
+  - pandas>=2.2,<4
   - h5netcdf>=1.5,<2
   - jinja2>=3.1,<4
   - simpleeval>=1,<2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,16 @@ from aquifer_inverse.domain import Domain
 from aquifer_inverse.elements import HeadElements
 from aquifer_inverse.gmsh_file import read_mesh
 from aquifer_inverse.meshing import GRADING, MAX_VERTICES, Sizing, mesh_disc, mesh_outline, refine
-from aquifer_inverse.outline import check_rings, read_geojson
+from aquifer_inverse.outline import check_rings, edges_along
+from aquifer_inverse.schedules import level_series
 from aquifer_inverse.schema import AquiferCase, BoundaryKeys
 from aquifer_inverse.sensors import INSIDE_A_WELL, Sensors
 from aquifer_inverse.site import KINDS, Boundary, Well
 from geobayes import InputError
 from geobayes.app.case import blaming
-from geobayes.app.fields import Places, evaluate
+from geobayes.app.crs import Frame
+from geobayes.app.fields import FieldTable, Places, evaluate
+from geobayes.app.maps import line_of, rings_of
 from geobayes.app.priors import Spread
 from geobayes.app.text import find_name
 from geobayes.arrays import Array, Indices
@@ -31,9 +33,14 @@ CELLS_PER_RANGE = 6
 
 
 def build_domain(
-    case: AquiferCase, wells: Sequence[Well], sensors: Sensors
-) -> tuple[Domain, HeadElements]:
+    case: AquiferCase, wells: Sequence[Well], sensors: Sensors, frame: Frame
+) -> tuple[Domain, HeadElements, list[str]]:
+    """Also returns any notes on the map."""
     keys = case.domain
+    spots = {
+        "well": np.reshape([[well.x, well.y] for well in wells], (-1, 2)),
+        "observations": sensors.places,
+    }
     cores = np.array(
         [[well.x, well.y, _core(well, sensors)] for well in wells if keys.refine]
     ).reshape(-1, 3)
@@ -54,6 +61,7 @@ def build_domain(
     degree: int
     if keys.mesh:
         domain = read_mesh(keys.mesh)
+        notes = frame.check({str(keys.mesh): domain.mesh.points} | spots)
         size = np.inf
         degree = keys.degree or (2 if domain.mesh.size <= MAX_QUADRATIC_VERTICES else 1)
         if keys.cell_size:
@@ -61,30 +69,28 @@ def build_domain(
         domain = refine(domain, Sizing(size, GRADING[degree], cores))
     elif keys.outline is not None:
         with blaming("domain.outline"):
-            given = (
-                read_geojson(keys.outline)
-                if isinstance(keys.outline, Path)
-                else [np.reshape(keys.outline, (-1, 2))]
-            )
+            given = rings_of(keys.outline, frame)
+        notes = frame.check({"domain.outline": given[0]} | spots)
+        with blaming("domain.outline"):
             rings, numbers = check_rings(given)
         size, degree = sizing(shapely.Polygon(rings[0], rings[1:]).area, 25)
         meshed = mesh_outline(rings, Sizing(size, GRADING[degree], cores))
-        domain = Domain(
-            meshed.mesh, dict(zip(map(str, numbers), meshed.edges.values(), strict=True))
-        )
+        edges = dict(zip(map(str, numbers), meshed.edges.values(), strict=True))
+        domain = Domain(meshed.mesh, edges)
     else:
-        places = np.vstack([sensors.places, *([[well.x, well.y]] for well in wells)])
+        notes = frame.check(spots)
+        places = np.vstack(list(spots.values()))
         centre = (places.min(axis=0) + places.max(axis=0)) / 2
         radius = 1.3 * max(
             np.linalg.norm(places - centre, axis=1).max() + sensors.patch_radius.max(), 1.0
         )
         size, degree = sizing(np.pi * radius**2, 10)
-        reach = _reach(case, places, sensors.time.max())
+        reach = _reach(case, places, sensors.time.max(), frame)
         domain = mesh_disc(
             min(20 * radius + reach, 1e7 * radius),
             Sizing(size, GRADING[degree], cores, (centre, radius)),
         )
-    return domain, HeadElements(domain.mesh, degree)
+    return domain, HeadElements(domain.mesh, degree), notes
 
 
 def _core(well: Well, sensors: Sensors) -> float:
@@ -109,9 +115,9 @@ def _shortest_range(case: AquiferCase) -> float:
     return min((min(spread.ranges(2)) for spread in spreads), default=np.inf)
 
 
-def _reach(case: AquiferCase, points: Array, duration: float) -> float:
+def _reach(case: AquiferCase, points: Array, duration: float, frame: Frame) -> float:
     """How far a disturbance can spread, for properties far out in their priors' tails."""
-    places = Places({"x": points[:, 0], "y": points[:, 1]}, unbounded=True)
+    places = Places({"x": points[:, 0], "y": points[:, 1]}, unbounded=True, frame=frame)
 
     def extreme(quantity: str, sign: int) -> float | None:
         fields = [given for given in (case.given(quantity), case.centre(quantity)) if given]
@@ -139,19 +145,24 @@ def build_boundaries(
     for number, keys in enumerate(case.boundary):
         key = f"boundary[{number}]"
         with blaming(key):
-            edges = _edges(case, keys, domain)
+            edges = _edges(case, keys, domain, at_dofs.frame)
             for earlier in boundaries:
                 if np.isin(elements.edge_keys(edges), elements.edge_keys(earlier.edges)).any():
                     raise InputError(f"shares an edge with {earlier.name}. Name each edge once.")
         kind = next(kind for kind in KINDS if getattr(keys, kind) is not None)
         value: Any = getattr(keys, kind)
         value, profile = keys.river.stage if keys.river else value, None
+        if isinstance(value, FieldTable):
+            with blaming(f"{key}.{kind}"):
+                value = level_series(value, kind, case.start, at_dofs.frame) or value
         if isinstance(value, list) and case.aquifer.steady:
             raise InputError(f"{key}.{kind}: a steady case has no schedule. Give one value.")
         if not isinstance(value, float | list):
             dofs = elements.dofs_on(edges)
             profile = np.zeros(elements.size)
-            profile[dofs] = evaluate(value, f"{key}.{kind}", at_dofs.subset(dofs))
+            profile[dofs] = evaluate(
+                value, f"{key}.{kind}{'.stage' * bool(keys.river)}", at_dofs.subset(dofs)
+            )
             value = 1.0
         name = f"{keys.name} ({kind})" if keys.name else f"{key} ({kind})"
         name += f" {number}" * any(name == earlier.name for earlier in boundaries)
@@ -160,9 +171,9 @@ def build_boundaries(
     return boundaries
 
 
-def _edges(case: AquiferCase, keys: BoundaryKeys, domain: Domain) -> Indices:
+def _edges(case: AquiferCase, keys: BoundaryKeys, domain: Domain, frame: Frame) -> Indices:
     if case.domain.mesh:
-        if keys.edges or not keys.name:
+        if keys.edges or keys.along or not keys.name:
             raise InputError(
                 "name one of the mesh's curves, and no edges: "
                 f"{', '.join(domain.edges) or 'it has none'}."
@@ -170,6 +181,13 @@ def _edges(case: AquiferCase, keys: BoundaryKeys, domain: Domain) -> Indices:
         return domain.edges[find_name(keys.name, domain.edges, f"curve in {case.domain.mesh}")]
     if case.domain.outline is None:
         raise InputError("an unbounded aquifer has no edges. Give [domain] an outline or a mesh.")
+    if keys.along is not None and keys.edges is None:
+        rings, numbers = check_rings(rings_of(case.domain.outline, frame))
+        with blaming("along"):
+            chosen = numbers[edges_along(rings, line_of(keys.along, frame))]
+        return np.vstack([domain.edges[str(edge)] for edge in chosen])
+    if keys.along is not None:
+        raise InputError("give edges or along, but not both.")
     if not keys.edges or not all(str(edge) in domain.edges for edge in keys.edges):
         raise InputError(
             f"edges must list edges of the outline, from 0 to {max(map(int, domain.edges))}. "

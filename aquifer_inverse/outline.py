@@ -1,48 +1,33 @@
-"""Outlines of aquifers: from a list of vertices, or from GeoJSON."""
-
-import json
-from pathlib import Path
+"""Outlines of aquifers, and their edges."""
 
 import numpy as np
 import shapely
 
 from geobayes import InputError
-from geobayes.app.text import read_text
 from geobayes.arrays import Array, Indices
 
-MAX_MEGABYTES = 50
 MAX_VERTICES = 50_000
+# An edge follows a line if it lies within this share of the outline's width from it.
+FOLLOWING = 0.005
 
 
-def read_geojson(path: Path) -> list[Array]:
-    """The rings of the file's one polygon: its outline, then its holes."""
-    text = read_text(path, MAX_MEGABYTES)
-    try:
-        content = json.loads(text)
-        features = content.get("features", [content])
-        shapes = [shapely.geometry.shape(f) for f in features if f.get("geometry", f)]
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        RecursionError,
-        shapely.errors.ShapelyError,
-    ):
-        raise InputError(
-            f"{path}: is not valid GeoJSON. Export the outline as a polygon."
-        ) from None
-    polygons = [part for part in shapely.get_parts(shapes) if part.geom_type == "Polygon"]
-    if len(polygons) != 1 or polygons[0].is_empty:
-        raise InputError(f"{path}: holds {len(polygons)} polygons. Keep the aquifer's alone.")
-    rings = [
-        np.array(ring.coords)[:, :2] for ring in (polygons[0].exterior, *polygons[0].interiors)
+def edges_along(rings: list[Array], line: Array) -> Indices:
+    """The places, among all the rings' edges, of those that follow the line."""
+    if len(line) < 2:
+        raise InputError("needs at least two vertices. Add some.")
+    starts, ends = np.vstack(rings), np.vstack([np.roll(ring, -1, axis=0) for ring in rings])
+    reach = FOLLOWING * np.ptp(starts, axis=0).max()
+    path = shapely.LineString(line)
+    shapely.prepare(path)
+    near = [
+        shapely.dwithin(path, shapely.points(p), reach) for p in (starts, ends, (starts + ends) / 2)
     ]
-    if (np.abs(rings[0]) <= [180, 90]).all() and np.ptp(rings[0], axis=0).max() < 10:
+    if not np.all(near, axis=0).any():
         raise InputError(
-            f"{path}: its coordinates look like degrees. Export it in a projection in metres."
+            f"follows no whole edge of the outline to within {reach:.3g} m. Snap it to the "
+            "outline's vertices."
         )
-    return rings
+    return np.flatnonzero(np.all(near, axis=0))
 
 
 def check_rings(rings: list[Array]) -> tuple[list[Array], Indices]:

@@ -13,6 +13,7 @@ from aquifer_inverse.elements import HeadElements
 from aquifer_inverse.properties import cell_means
 from aquifer_inverse.schema import AquiferCase
 from geobayes import InputError
+from geobayes.app.crs import Frame
 from geobayes.app.fields import FieldTable, Places, evaluate
 from geobayes.app.priors import MAX_LOG_SD, PriorPlan
 from geobayes.app.text import find_name
@@ -28,14 +29,16 @@ class MeshPlaces:
     dofs: Places
 
     @classmethod
-    def of(cls, domain: Domain, elements: HeadElements, unbounded: bool) -> MeshPlaces:
+    def of(
+        cls, domain: Domain, elements: HeadElements, unbounded: bool, frame: Frame
+    ) -> MeshPlaces:
         mesh = domain.mesh
 
         def places(points: Array, of_cells: Indices) -> Places:
             cell = np.empty(len(points), int)  # one of those that each point touches
             cell[of_cells] = np.arange(len(mesh.cells))[:, None]
             zones = {name: members[cell] for name, members in domain.zones.items()}
-            return Places({"x": points[:, 0], "y": points[:, 1]}, zones, unbounded)
+            return Places({"x": points[:, 0], "y": points[:, 1]}, zones, unbounded, frame)
 
         centres = mesh.points[mesh.cells].mean(axis=1)
         return cls(

@@ -1,28 +1,48 @@
 """The keys of an aquifer case file, in metres and days."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field, Tag
 
 from aquifer_inverse.site import changes
+from geobayes.app import dates, units
 from geobayes.app.case import (
     CandidateKeys,
     Case,
     Inference,
-    InputFile,
-    Keys,
     ModelErrorKeys,
     Observations,
-    Positive,
     PredictionKeys,
-    one_of,
+    Sigma,
 )
 from geobayes.app.fields import FieldTable, FieldValue
+from geobayes.app.keys import (
+    DataFile,
+    Distance,
+    FileFormat,
+    FileValue,
+    InputFile,
+    Keys,
+    Metres,
+    Name,
+    Positive,
+    Time,
+    Vertices,
+    in_days,
+    in_unit,
+    key,
+    measured,
+    measured_within,
+    named_file,
+    one_of,
+)
 from geobayes.app.priors import Spread
 
 MAX_WELLS = 500
 MAX_SCHEDULE = 10_000
+MAX_FILES = 1000
 
 
 def _in_order(schedule: list[list[float]]) -> list[list[float]]:
@@ -33,12 +53,23 @@ def _in_order(schedule: list[list[float]]) -> list[list[float]]:
     return schedule
 
 
-def _as_text(value: Any) -> Any:
-    return str(value) if type(value) is int else value
+def _scheduled(unit: str) -> pydantic.BeforeValidator:
+    """Like `measured`, for a key that may hold [time, value] pairs."""
+
+    def convert(value: Any, info: pydantic.ValidationInfo) -> Any:
+        if not isinstance(value, list):
+            return in_unit(value, unit)
+        return [
+            [in_days(step[0], info), units.convert(step[1], unit)]
+            if isinstance(step, list) and len(step) == 2
+            else step
+            for step in value
+        ]
+
+    return pydantic.BeforeValidator(convert)
 
 
 Pair = Annotated[list[float], Field(min_length=2, max_length=2)]
-Name = Annotated[str, pydantic.BeforeValidator(_as_text), Field(min_length=1)]
 Steps = Annotated[
     list[Pair], Field(min_length=1, max_length=MAX_SCHEDULE), pydantic.AfterValidator(_in_order)
 ]
@@ -55,27 +86,31 @@ Level = Annotated[
         table=(dict, FieldTable),
     ),
 ]
-
-
-def _one_of(keys: Keys, *names: str) -> None:
-    if sum(getattr(keys, name) is not None for name in names) != 1:
-        raise ValueError(f"give exactly one of {', '.join(names)}")
+Rates = Annotated[
+    Annotated[Steps, _scheduled("m3/d"), Tag("<list>")] | Annotated[FileValue, Tag("<file>")],
+    one_of("a list of [time, rate] pairs, or a file", list=list, file=(str, dict, DataFile)),
+]
+Quantity = Literal["head", "drawdown"]
 
 
 class DomainKeys(Keys):
-    outline: (
-        Annotated[
-            Annotated[list[Pair], Tag("<list>")] | Annotated[InputFile, Tag("<file>")],
-            one_of(
-                "a list of [x, y] vertices, or the name of a GeoJSON file", list=list, file=object
-            ),
-        ]
-        | None
-    ) = None
-    mesh: InputFile | None = None
-    cell_size: Positive | None = None
-    degree: Literal[1, 2] | None = None
-    refine: bool = True
+    outline: Vertices | None = key(
+        "A list of `[x, y]`; a GeoJSON file of one polygon, which may have holes; or a table of "
+        "vertices",
+        None,
+    )
+    mesh: InputFile | None = key(
+        "A Gmsh `.msh` file. Physical groups go by name or, with none, by number", None
+    )
+    cell_size: Distance | None = key(
+        "m. The largest cell. By default a sixth of the shortest range, within 1/120 to 1/25 of "
+        "the domain's width; if unbounded, up to 1/10 of that of the area with wells and sensors",
+        None,
+    )
+    degree: Literal[1, 2] | None = key(
+        "Of the head's elements. By default 2, up to 4000 vertices away from wells", None
+    )
+    refine: bool = key("Whether cells shrink toward wells, in a Gmsh mesh too", True)
 
     @pydantic.model_validator(mode="after")
     def _one_shape(self) -> Self:
@@ -85,48 +120,95 @@ class DomainKeys(Keys):
 
 
 class AquiferKeys(Keys):
-    thickness: FieldValue | None = None
-    conductivity: FieldValue | None = None
-    specific_storage: FieldValue | None = None
-    specific_yield: FieldValue | None = None
-    leakage_resistance: FieldValue | None = None
-    leakage_head: FieldValue | None = None
-    recharge: FieldValue | None = None
-    initial_head: FieldValue = "steady"
-    steady: bool = False
+    thickness: Annotated[FieldValue, measured("m")] | None = key("A field, in m", None)
+    conductivity: Annotated[FieldValue, measured("m/d")] | None = key("A field, in m/d", None)
+    specific_storage: Annotated[FieldValue, measured("1/m")] | None = key("A field, in 1/m", None)
+    specific_yield: Annotated[FieldValue, measured("m/m")] | None = key(
+        "A field: a fraction. In place of `specific_storage`, under a water table", None
+    )
+    leakage_resistance: Annotated[FieldValue, measured("d")] | None = key("A field, in d", None)
+    leakage_head: Annotated[FieldValue, measured("m")] | None = key(
+        "A field, in m. By default, the initial head if that is given", None
+    )
+    recharge: Annotated[FieldValue, measured("m/d")] | None = key("A field, in m/d", None)
+    initial_head: Annotated[FieldValue, measured("m")] = key(
+        'A field, in m. `"steady"` is the balance before pumping; where nothing sets a level and '
+        "only drawdown is read, that is 0",
+        "steady",
+    )
+    steady: bool = key("True for no time at all", False)
 
 
 class River(Keys):
-    stage: Level
-    conductance: Positive
+    stage: Annotated[Level, _scheduled("m")] = key("m. A field or a schedule")
+    conductance: Annotated[Positive, measured("m/d")] = key("m/d, for each metre of river")
 
 
 class BoundaryKeys(Keys):
-    edges: Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] | None = None
-    name: Name | None = None
-    head: Level | None = None
-    flux: Level | None = None
-    river: River | None = None
+    edges: list[Annotated[int, Field(ge=0)]] | None = key(
+        "Of an outline. Edge i runs from vertex i to the next; a hole's edges are numbered on",
+        None,
+        min_length=1,
+    )
+    along: Vertices | None = key(
+        "In place of `edges`: a line, as vertices or a file. It names the outline's edges that "
+        "follow it",
+        None,
+    )
+    name: Name | None = key(
+        "A curve of the mesh, which may run through the domain. With an outline, a label", None
+    )
+    head: Annotated[Level, _scheduled("m")] | None = key("m. A field or a schedule", None)
+    flux: Annotated[Level, _scheduled("m2/d")] | None = key(
+        "m²/d, inward. A field or a schedule", None
+    )
+    river: River | None = key("A river that leaks through its bed", None)
 
     @pydantic.model_validator(mode="after")
     def _one_kind(self) -> Self:
-        _one_of(self, "head", "flux", "river")
+        self.require_one("head", "flux", "river")
         return self
 
 
-class WellKeys(Keys):
-    name: Name | None = None
-    x: float
-    y: float
-    rate: float | None = None
-    schedule: Steps | None = None
-    radius: Annotated[float, Field(ge=1e-3)] | None = None
-    test: Name | None = None
-    before_start: bool = False
+class WellKeys(FileFormat):
+    name: Name | None = key("With no `x` and `y`, it is looked up in `sites`", None)
+    x: Metres | None = key("m", None)
+    y: Metres | None = key("m", None)
+    file: InputFile | None = key(
+        "In place of those: a table or GeoJSON points, with a well in each row. Its `name`, "
+        "`rate`, `radius` and `test` stand in for the keys that are left out here",
+        None,
+    )
+    rate: Annotated[float, measured("m3/d")] | None = key("m³/d extracted, from time 0", None)
+    schedule: Rates | None = key(
+        "In place of `rate`: `[time, rate]` pairs, or a table of `time`, `rate` and perhaps "
+        "`name`. The rate is zero before the first time",
+        None,
+    )
+    radius: Annotated[float, Field(ge=1e-3), measured("m")] | None = key(
+        "m. A reading inside a pumping well is taken at this radius. Without it, one within 1 cm "
+        "is refused",
+        None,
+    )
+    test: Name | None = key(
+        "The one test in which it pumps. Each test starts at time 0, from the same head", None
+    )
+    before_start: bool = key(
+        "It has always pumped at its first rate. Only later changes count as drawdown", False
+    )
 
     @pydantic.model_validator(mode="after")
     def _one_rate(self) -> Self:
-        _one_of(self, "rate", "schedule")
+        if not self.file or (self.rate is not None and self.schedule):
+            self.require_one("rate", "schedule")
+        if self.file and (self.name, self.x, self.y) != (None,) * 3:
+            raise ValueError("give a file of wells, or one well's name, x and y, but not both")
+        if not self.file and (idle := self.format_keys()):
+            raise ValueError(f"{min(idle)} describes a file of wells. Add file, or remove it")
+        if (self.x is None) != (self.y is None) or (
+            self.x is None and not (self.name or self.file)
+        ):
+            raise ValueError("give x and y; or only a name that is among the sites")
         if self.before_start and self.test:
             raise ValueError(
                 "a well that pumps before the start does so in every test. Remove test"
@@ -137,78 +219,157 @@ class WellKeys(Keys):
 class LogPrior(Spread):
     """Of a positive quantity: `sd` is that of its natural logarithm."""
 
-    median: FieldValue
+    median: FieldValue = key("A field: the centre")
 
 
 class PlainPrior(Spread):
-    mean: FieldValue
+    mean: FieldValue = key("A field: the centre")
 
 
 class EitherPrior(Spread):
-    median: FieldValue | None = None
-    mean: FieldValue | None = None
+    median: FieldValue | None = key("A field: the centre, if it is known to be positive", None)
+    mean: FieldValue | None = key("A field: the centre otherwise", None)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _sd_like_its_centre(cls, table: Any) -> Any:
+        if isinstance(table, dict) and "sd" in table:
+            return table | {"sd": in_unit(table["sd"], "m/d" if "mean" in table else "")}
+        return table
 
     @pydantic.model_validator(mode="after")
     def _one_centre(self) -> Self:
-        _one_of(self, "median", "mean")
+        self.require_one("median", "mean")
         return self
 
 
+HeadPrior = Annotated[PlainPrior, measured_within(mean="m", sd="m")]
+HeadSpread = Annotated[Spread, measured_within(sd="m")]
+LogSpread = Annotated[Spread, measured_within(sd="")]
+
+
+def _median_in(unit: str) -> pydantic.BeforeValidator:
+    return measured_within(median=unit, sd="")
+
+
 class Priors(Keys):
-    conductivity: LogPrior | None = None
-    thickness: LogPrior | None = None
-    specific_storage: LogPrior | None = None
-    specific_yield: LogPrior | None = None
-    leakage_resistance: LogPrior | None = None
-    recharge: EitherPrior | None = None
-    initial_head: PlainPrior | None = None
-    leakage_head: PlainPrior | None = None
+    conductivity: Annotated[LogPrior, _median_in("m/d")] | None = key("m/d", None)
+    thickness: Annotated[LogPrior, _median_in("m")] | None = key("m", None)
+    specific_storage: Annotated[LogPrior, _median_in("1/m")] | None = key("1/m", None)
+    specific_yield: Annotated[LogPrior, _median_in("m/m")] | None = key("A fraction", None)
+    leakage_resistance: Annotated[LogPrior, _median_in("d")] | None = key("d", None)
+    recharge: Annotated[EitherPrior, measured_within(median="m/d", mean="m/d")] | None = key(
+        "m/d", None
+    )
+    initial_head: HeadPrior | None = key("m", None)
+    leakage_head: HeadPrior | None = key("m", None)
 
 
 class ModelError(ModelErrorKeys):
-    conductivity: Spread | None = None
-    thickness: Spread | None = None
-    specific_storage: Spread | None = None
-    specific_yield: Spread | None = None
-    leakage_resistance: Spread | None = None
-    recharge: Spread | None = None
-    initial_head: Spread | None = None
-    leakage_head: Spread | None = None
+    conductivity: LogSpread | None = key("Of its logarithm", None)
+    thickness: LogSpread | None = key("Of its logarithm", None)
+    specific_storage: LogSpread | None = key("Of its logarithm", None)
+    specific_yield: LogSpread | None = key("Of its logarithm", None)
+    leakage_resistance: LogSpread | None = key("Of its logarithm", None)
+    recharge: LogSpread | None = key("Of its logarithm", None)
+    initial_head: HeadSpread | None = key("m", None)
+    leakage_head: HeadSpread | None = key("m", None)
 
 
 class AquiferInference(Inference):
-    process_noise: Spread | None = None
-    restart: bool | None = None
+    process_noise: Annotated[Spread, measured_within(sd="m/d^0.5")] | None = key(
+        "m per root day: noise that `gmkf` adds to the head. The default is then 50 windows", None
+    )
+    restart: bool | None = key(
+        "True makes `gmkf` run each member from the start in each window, and update no state", None
+    )
+
+
+class ReadingsFile(DataFile):
+    site: Name | None = key("Of all its rows, if it has no such column", None)
+    x: Metres | None = key("m. Likewise", None)
+    y: Metres | None = key("m. Likewise", None)
+    test: Name | None = key("Likewise", None)
+    sigma: Distance | None = key("m. Likewise", None)
 
 
 class AquiferObservations(Observations):
-    correlation_time: Positive | None = None
+    files: list[Annotated[ReadingsFile, pydantic.BeforeValidator(named_file)]] | None = key(
+        "In place of `file`: several, such as one for each logger. The file keys of "
+        "`[observations]` hold for all",
+        None,
+        min_length=1,
+        max_length=MAX_FILES,
+    )
+    quantity: Quantity | None = key("What a table with a column for each site holds", None)
+    sigma: Annotated[Sigma, measured("m")] | None = key(
+        'm. One sd for all, in place of the tables\'; or `"estimate"`', None
+    )
+    correlation_time: Annotated[Positive, measured("d")] | None = key(
+        "d. Errors are correlated as exp(-interval / time), at each site", None
+    )
+    skip_sites: list[Name] = key("Sites whose readings are left out", [])
+    skip_pumped_wells: bool = key(
+        "Whether readings inside a well that pumps in their test are left out", False
+    )
+
+    @pydantic.model_validator(mode="after")
+    def _one_source(self) -> Self:
+        self.require_one("file", "files")
+        return self
 
 
 class Prediction(PredictionKeys):
-    quantity: Literal["head", "drawdown", "river_flow"]
-    x: float | None = None
-    y: float | None = None
-    river: Name | None = None
-    time: Annotated[float, Field(ge=0)] | None = None
-    test: Name | None = None
+    quantity: Literal["head", "drawdown", "river_flow"] = key(
+        "In m; or m³/d from the river into the aquifer"
+    )
+    x: Metres | None = key("m", None)
+    y: Metres | None = key("m", None)
+    site: Name | None = key("In place of `x` and `y`: one of `sites`", None)
+    river: Name | None = key("A boundary's name. Optional if there is one river", None)
+    time: Time | None = key("d, or a date", None)
+    test: Name | None = key("Needed when wells have several", None)
 
 
 class Candidates(CandidateKeys):
-    quantity: Literal["head", "drawdown"] = "head"
+    quantity: Quantity = key("What they would read. Rows at one place are one sensor", "head")
+    sigma: Distance | None = key("m. Their sd, unless the file has that column", None)
 
 
 class AquiferCase(Case):
-    observations: AquiferObservations
-    prediction: list[Prediction] = []
-    candidates: Candidates | None = None
-    domain: DomainKeys = DomainKeys()
-    aquifer: AquiferKeys
-    boundary: list[BoundaryKeys] = []
-    well: Annotated[list[WellKeys], Field(max_length=MAX_WELLS)] = []
-    prior: Priors = Priors()
-    model_error: ModelError | None = None
-    inference: AquiferInference = AquiferInference()
+    start: Annotated[datetime, pydantic.BeforeValidator(dates.required_moment)] | None = key(
+        "The date of time 0, such as `2024-03-01T08:00:00`. With it, any time can be a date", None
+    )
+    sites: FileValue | None = key(
+        "A table or GeoJSON points with `name`, `x`, `y` and perhaps `radius`. Wells, readings "
+        "and predictions can then go by name",
+        None,
+    )
+    domain: DomainKeys = key(
+        "With neither an outline nor a mesh, the aquifer is unbounded", DomainKeys.model_construct()
+    )
+    aquifer: AquiferKeys = key("Its properties. One that has a prior needs no value here")
+    boundary: list[BoundaryKeys] = key("Edges that are not named let no water through", [])
+    well: list[WellKeys] = key("Wells that pump", [], max_length=MAX_WELLS)
+    observations: AquiferObservations = key("The readings")
+    prior: Priors = key("Whatever has a prior is inferred", Priors.model_construct())
+    model_error: ModelError | None = key("What is uncertain, but not inferred", None)
+    inference: AquiferInference = key(
+        "How the posterior is computed", AquiferInference.model_construct()
+    )
+    prediction: list[Prediction] = key("`invert` reports the P5, P50 and P95 of each", [])
+    candidates: Candidates | None = key("`invert` ranks them by what they add to predictions", None)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _share_start(cls, table: Any, info: pydantic.ValidationInfo) -> Any:
+        """Times throughout the case count from it."""
+        if isinstance(table, dict) and "start" in table and info.context is not None:
+            try:
+                info.context["start"] = dates.required_moment(table["start"])
+            except ValueError as error:
+                raise ValueError(f"start: {error}") from None
+        return table
 
     def given(self, quantity: str) -> tuple[str, Any] | None:
         """The key and the field of a quantity's value, or else of its prior's centre."""
@@ -218,7 +379,7 @@ class AquiferCase(Case):
         return self.centre(quantity)
 
     def centre(self, quantity: str) -> tuple[str, Any] | None:
-        for key in ("median", "mean"):
-            if (value := getattr(getattr(self.prior, quantity), key, None)) is not None:
-                return f"prior.{quantity}.{key}", value
+        for name in ("median", "mean"):
+            if (value := getattr(getattr(self.prior, quantity), name, None)) is not None:
+                return f"prior.{quantity}.{name}", value
         return None

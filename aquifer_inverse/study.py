@@ -15,12 +15,15 @@ from aquifer_inverse.model import AquiferModel
 from aquifer_inverse.parameters import MeshPlaces, Uncertainty, check_quantities, fixed_values
 from aquifer_inverse.schema import AquiferCase
 from aquifer_inverse.sensors import Sensors
-from aquifer_inverse.site import Site, Well, changes
+from aquifer_inverse.site import Site, changes
 from aquifer_inverse.survey import Survey
 from aquifer_inverse.targets import further_sensors
+from aquifer_inverse.well_sites import Sites
+from aquifer_inverse.wells import wells_of
 from geobayes import FilterSettings, Groups, Independent, InputError, Layout, ModelPair, Posterior
 from geobayes.app import memory
 from geobayes.app.case import blaming, load_case
+from geobayes.app.maps import frame_of
 from geobayes.app.priors import PriorPlan, default_localisation
 from geobayes.app.study import Findings, Inversion, Purpose, Study
 
@@ -32,16 +35,23 @@ class AquiferStudy(Study):
         self, path: Path, overrides: Sequence[str] = (), purpose: Purpose = "check"
     ) -> None:
         self.case = case = load_case(AquiferCase, path, overrides)
-        self.survey = survey = Survey.read(case.observations.file, steady=case.aquifer.steady)
-        self.notes = survey.readings.notes(case.observations.sigma)
+        with blaming(path):
+            self.frame = frame = frame_of(case, case.domain)
+            sites = Sites.read(case.sites, frame)
+            wells = wells_of(case, sites)
+        sites = sites.with_wells(wells)
+        self.survey = survey = Survey.of_readings(case, sites, wells)
+        self.notes = survey.readings.notes(case.observations.sigma) + survey.notes
         self.unbounded = case.domain.outline is None and case.domain.mesh is None
         with blaming(path):
             check_quantities(case)
-            wells = self._wells()
             self._check_unbounded()
-            further, self.targets = further_sensors(case, survey.rows.places[0])
-            domain, elements = build_domain(case, wells, Sensors.join([survey.rows, *further]))
-            places = MeshPlaces.of(domain, elements, self.unbounded)
+            further, self.targets = further_sensors(case, sites, survey.rows.places[0])
+            self._further = further
+            sensors = Sensors.join([survey.rows, *further])
+            domain, elements, map_notes = build_domain(case, wells, sensors, frame)
+            self.notes += map_notes
+            places = MeshPlaces.of(domain, elements, self.unbounded, frame)
             self.uncertainty = Uncertainty.of(case, domain, places)
             is_leaky = case.given("leakage_resistance")  # then the far field settles by itself
             self.site = Site(
@@ -64,27 +74,6 @@ class AquiferStudy(Study):
         if "invert" in self.verbs:
             survey.readings.noise(case.observations)  # refuses bad sigmas before any solve
             self._check_signs()
-
-    def _wells(self) -> list[Well]:
-        wells = []
-        for number, keys in enumerate(self.case.well):
-            if keys.schedule and self.case.aquifer.steady:
-                raise InputError(
-                    f"well[{number}].schedule: a steady case has no schedule. Give a rate."
-                )
-            rate = keys.schedule or keys.rate or 0.0
-            wells.append(
-                Well(
-                    keys.name or f"well[{number}]",
-                    keys.x,
-                    keys.y,
-                    rate,
-                    keys.radius,
-                    keys.test,
-                    keys.before_start,
-                )
-            )
-        return wells
 
     def _check_unbounded(self) -> None:
         case = self.case
@@ -221,7 +210,7 @@ class AquiferStudy(Study):
         prior = Independent(*factors)
         joint = Independent(*factors, *others)
         model = AquiferModel(self.site, sensors, prior.layout)
-        outputs = Sensors.join([sensors, *further_sensors(case, sensors.places[0])[0]])
+        outputs = Sensors.join([sensors, *self._further])
         simple = AquiferModel(self.site, outputs, prior.layout) if self.targets.units else model
         accurate = AquiferModel(self.site, outputs, joint.layout) if others else simple
         settings = FilterSettings(

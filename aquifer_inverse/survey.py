@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from aquifer_inverse.schema import AquiferCase
 from aquifer_inverse.sensors import Sensors
+from aquifer_inverse.series import QUANTITIES, read_candidates, read_series
+from aquifer_inverse.site import Well
+from aquifer_inverse.well_sites import Sites
+from geobayes import InputError
 from geobayes.app.readings import Readings
-from geobayes.app.tables import TEXT, Table
+from geobayes.app.tables import Table
 from geobayes.arrays import Indices, Mask
-
-QUANTITIES = ("head", "drawdown")
-_LENGTHS = ("x", "y", "patch_radius", *QUANTITIES, "sigma", "sigma_head", "sigma_drawdown")
-_UNITS = {"site": TEXT, "test": TEXT, "time": "d"} | dict.fromkeys(_LENGTHS, "m")
 
 
 @dataclass(frozen=True)
@@ -22,24 +24,49 @@ class Survey:
     readings: Readings
     rows: Sensors  # those of `placed`, read as heads
     placed: Indices  # the table's rows that have a place and a time, in order of time
+    notes: list[str]
 
     @classmethod
-    def read(cls, path: str | Path, *, steady: bool = False) -> Survey:
-        table = Table.read(path, _UNITS, ["x", "y"] if steady else ["x", "y", "time"])
-        x = table.coordinates("x")
-        y = table.coordinates("y")
-        test = table.text("test")
+    def of_readings(cls, case: AquiferCase, sites: Sites, wells: Sequence[Well]) -> Survey:
+        keys, table = case.observations, read_series(case, sites)
+        names = np.strings.lower(table.text("site"))
+        for name in keys.skip_sites:
+            if name.lower() not in names:
+                raise InputError(f"{table.path}: has no site {name!r}. Remove it from skip_sites.")
+        reasons = {
+            "at skip_sites": np.isin(names, [name.lower() for name in keys.skip_sites]),
+            "from before start": table.dated & (table.numbers("time") < 0),
+        }
+        if keys.skip_pumped_wells:
+            everywhere = Sensors.of(
+                table.coordinates("x"), table.coordinates("y"), test=table.text("test")
+            )
+            inside = [np.zeros(len(table), bool), *map(everywhere.inside, wells)]
+            reasons["in pumped wells"] = np.any(inside, axis=0)
+        return cls._of(table, case.aquifer.steady, reasons)
+
+    @classmethod
+    def of_candidates(cls, case: AquiferCase, sites: Sites) -> Survey:
+        return cls._of(read_candidates(case, sites), case.aquifer.steady, {})
+
+    @classmethod
+    def _of(cls, table: Table, steady: bool, reasons: dict[str, Mask]) -> Survey:
+        """`reasons` marks the rows that are left out."""
+        x, y, test = table.coordinates("x"), table.coordinates("y"), table.text("test")
         time = np.zeros(len(table)) if steady else table.numbers("time")
-        radius = (
-            np.nan_to_num(table.numbers("patch_radius"))
-            if "patch_radius" in table
-            else np.zeros(len(table))
-        )
-        readings = Readings.of(table, QUANTITIES, np.column_stack([x, y]), time, test)
-        is_placed = ~np.isnan(time + table.numbers("x") + table.numbers("y")) | readings.has_reading
+        radius = np.nan_to_num(table.numbers("patch_radius"))
+        left_out = np.any([np.zeros(len(table), bool), *reasons.values()], axis=0)
+        notes = [f"{rows.sum()} rows {why}" for why, rows in reasons.items() if rows.any()]
+        if left_out.all():
+            raise InputError(f"{table.path}: no row is left, without {' and '.join(notes)}.")
+        readings = Readings.of(table, QUANTITIES, np.column_stack([x, y]), time, test, left_out)
+        is_complete = ~np.isnan(time + table.numbers("x") + table.numbers("y"))
+        is_placed = (is_complete & ~left_out) | readings.has_reading
         for name, values in (("x", x), ("y", y), ("time", time)):
             table.require(~(np.isnan(values) & is_placed), name, "is missing. Fill it in")
-        table.require(~(time < 0), "time", "is before the start. Count days from the first reading")
+        table.require(
+            ~(time < 0) | left_out, "time", "is before the start. Count days from the first reading"
+        )
         table.require(radius >= 0, "patch_radius", "is negative. Correct it")
         table.require(
             np.broadcast_to(is_placed.any(), len(table)),
@@ -50,7 +77,7 @@ class Survey:
         rows = Sensors.of(
             x[placed], y[placed], time[placed], test=test[placed], patch_radius=radius[placed]
         )
-        return cls(readings, rows, placed)
+        return cls(readings, rows, placed, [f"{table.path}: {n} are left out." for n in notes])
 
     @property
     def sensors(self) -> Sensors:
@@ -67,13 +94,6 @@ class Survey:
 
     def pick(self, chosen: Indices, is_drawdown: Mask) -> Sensors:
         rows = self.rows
-        table = self.readings.table
-        sites = self.readings.table.text("site")
-
-        def describe(datum: int) -> str:
-            row = self.placed[chosen[datum]]
-            return f"{table.where(row)}: the sensor {sites[row]}".rstrip()
-
         return Sensors(
             rows.places[chosen],
             rows.time[chosen],
@@ -81,5 +101,9 @@ class Survey:
             rows.test[chosen],
             rows.patch_radius[chosen],
             rows.river[chosen],
-            describe,
+            functools.partial(_describe, self.readings.table, self.placed[chosen]),
         )
+
+
+def _describe(table: Table, rows: Indices, datum: int) -> str:
+    return f"{table.where(rows[datum])}: the sensor {table.text('site')[rows[datum]]}".rstrip()

@@ -8,6 +8,7 @@ import numpy as np
 from aquifer_inverse.schema import AquiferCase
 from aquifer_inverse.sensors import Sensors
 from aquifer_inverse.survey import Survey
+from aquifer_inverse.well_sites import Sites
 from geobayes import InputError
 from geobayes.app.case import blaming
 from geobayes.app.readings import candidates_of
@@ -18,17 +19,20 @@ from geobayes.arrays import Array
 _UNITS = {"head": "m", "drawdown": "m", "river_flow": "m3/d"}
 
 
-def further_sensors(case: AquiferCase, somewhere: Array) -> tuple[list[Sensors], Targets]:
+def further_sensors(
+    case: AquiferCase, sites: Sites, somewhere: Array
+) -> tuple[list[Sensors], Targets]:
     """`somewhere` is a place within the domain, which a river's flow takes as its own."""
     found = []
     for number, keys in enumerate(case.prediction):
         key, is_river, river = f"prediction[{number}]", keys.quantity == "river_flow", -1
         if keys.time is None and not case.aquifer.steady:
             raise InputError(f"{key}.time is missing. Add it.")
-        if [keys.x is None, keys.y is None] != [is_river] * 2 or (keys.river and not is_river):
+        given = [name for name in ("x", "y", "site", "river") if getattr(keys, name) is not None]
+        if given not in ([[], ["river"]] if is_river else [["x", "y"], ["site"]]):
             raise InputError(
-                f"{key}: a head or a drawdown needs x and y, and a river_flow only its river's "
-                "name."
+                f"{key}: a head or a drawdown needs x and y, or a site; and a river_flow only its "
+                "river's name."
             )
         if is_river:
             rivers = {b.name or f"boundary[{i}]": i for i, b in enumerate(case.boundary) if b.river}
@@ -36,6 +40,9 @@ def further_sensors(case: AquiferCase, somewhere: Array) -> tuple[list[Sensors],
             with blaming(f"{key}.river"):
                 river = rivers[find_name(name, rivers, "river")]
         x, y = somewhere if is_river else (keys.x or 0.0, keys.y or 0.0)
+        if keys.site:
+            with blaming(f"{key}.site"):
+                x, y, _ = sites.find(keys.site)
         time = 0.0 if case.aquifer.steady else keys.time or 0.0
         sensor = Sensors.of(
             x, y, time, drawdown=keys.quantity == "drawdown", test=keys.test or "", river=river
@@ -44,7 +51,7 @@ def further_sensors(case: AquiferCase, somewhere: Array) -> tuple[list[Sensors],
         found.append(dataclasses.replace(sensor, describe=describe))
     candidates = None
     if case.candidates:
-        survey = Survey.read(case.candidates.file, steady=case.aquifer.steady)
+        survey = Survey.of_candidates(case, sites)
         table, rows = survey.readings.table, survey.placed
         # A sensor is a place, with all its times.
         places, first, sensor_of = np.unique(

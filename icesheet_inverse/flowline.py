@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from geobayes.app.crs import Frame
+from geobayes.app.keys import FileFormat
 from geobayes.app.tables import Table
 from geobayes.arrays import Array
 from geobayes.errors import InputError
+from icesheet_inverse.track import Track
 
 # Periodic ends may differ in thickness by this share, as rounded elevations do.
 PERIODIC_MISMATCH = 1e-3
@@ -24,6 +29,8 @@ class Flowline:
     bed: Array
     surface: Array
     periodic: bool = False
+    width: Array | None = None  # of the valley, from wall to wall
+    track: Track | None = None  # its course on the map, along which x is the distance
 
     def __post_init__(self) -> None:
         if not (len(self.x) == len(self.bed) == len(self.surface) >= 2):
@@ -38,20 +45,54 @@ class Flowline:
         return self.surface - self.bed
 
     @classmethod
-    def read(cls, path: str | Path, *, periodic: bool = False) -> Flowline:
-        """From a table with columns x, bed and surface. Bare ground at either end is cut off."""
-        table = Table.read(path, {"x": "m", "bed": "m", "surface": "m"}, ["x", "bed", "surface"])
-        x, bed, surface = (table.complete(name) for name in ("x", "bed", "surface"))
+    def read(
+        cls, source: str | Path | FileFormat, *, periodic: bool = False, frame: Frame | None = None
+    ) -> Flowline:
+        """From a table of x, surface, bed or thickness, and perhaps width. With a y that varies,
+        x and y are on the map.
+        """
+        units = dict.fromkeys(("x", "y", "bed", "surface", "thickness", "width"), "m")
+        table = Table.read(source, units, ["x", "surface"], frame=frame)
+        if "bed" not in table and "thickness" not in table:
+            raise InputError(f"{table.path}: no column is named bed or thickness. Add one.")
+        x, surface = table.complete("x"), table.complete("surface")
+        bed = table.complete("bed") if "bed" in table else surface - table.complete("thickness")
+        track = None
+        if len(np.unique(table.numbers("y"))) > 1:
+            points = np.column_stack([x, table.complete("y")])
+            track, x = Track.of(points), Track.distances(points)
         rows = np.arange(len(x)) if x[0] <= x[-1] else np.arange(len(x))[::-1]
-        (covered,) = np.nonzero((surface != bed)[rows])
+        line = cls.of_profile(
+            x[rows], bed[rows], surface[rows], periodic, table.path, lambda i: table.where(rows[i])
+        )
+        width = None
+        if "width" in table:
+            is_used = (x >= line.x[0]) & (x <= line.x[-1])
+            width = table.numbers("width")
+            table.require((width > 0) | ~is_used, "width", "is not above zero. Correct it")
+            width = width[rows][is_used[rows]]
+        return dataclasses.replace(line, width=width, track=track)
+
+    @classmethod
+    def of_profile(
+        cls,
+        x: Array,
+        bed: Array,
+        surface: Array,
+        periodic: bool,
+        source: str,
+        where: Callable[[int], str],
+    ) -> Flowline:
+        """Bare ground at either end is cut off. `where` names a point in errors."""
+        (covered,) = np.nonzero(surface != bed)
         if len(x) < 2 or len(covered) == 0:
             raise InputError(
-                f"{path}: holds no ice. Give two rows or more, with surface above bed."
+                f"{source}: holds no ice. Give two points or more, with surface above bed."
             )
-        rows = rows[max(covered[0] - 1, 0) : covered[-1] + 2]
-        if fault := _first_fault(x[rows], (surface - bed)[rows], periodic):
-            raise InputError(f"{table.where(rows[fault[0]])}: {fault[1]}")
-        return cls(x[rows], bed[rows], surface[rows], periodic)
+        kept = np.arange(len(x))[max(covered[0] - 1, 0) : covered[-1] + 2]
+        if fault := _first_fault(x[kept], (surface - bed)[kept], periodic):
+            raise InputError(f"{where(kept[fault[0]])}: {fault[1]}")
+        return cls(x[kept], bed[kept], surface[kept], periodic)
 
 
 def _first_fault(x: Array, thickness: Array, periodic: bool) -> tuple[int, str] | None:
@@ -68,7 +109,7 @@ def _first_fault(x: Array, thickness: Array, periodic: bool) -> tuple[int, str] 
         (thickness > MAX_THICKNESS, "the ice is over 10 km thick. Give elevations in metres."),
         (
             (thickness == 0) & (((index > 0) & ~is_last) | (thickness.max() == 0)),
-            "there is no ice here, which cuts the glacier in two. Keep one glacier's rows.",
+            "there is no ice here, which cuts the glacier in two. Keep to one glacier.",
         ),
         (
             is_last & periodic & (mismatch or thickness[0] == 0),

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from support import read_csv
+from aquifer_inverse.__main__ import APPLICATION
+from geobayes.app import cli
+from support import read_csv, read_summary
 
 PRIORS = """
 prior.conductivity = { median = 30, sd = 3 }
@@ -13,37 +15,75 @@ prior.specific_storage = { median = 1e-4, sd = 3 }
 LEAKY = "prior.leakage_resistance = { median = 500, sd = 3 }"
 
 
+@pytest.fixture
+def invert(tmp_path):
+    def invert(case):
+        (tmp_path / "case.toml").write_text(case)
+        assert cli.run(APPLICATION, ["invert", f"{tmp_path}/case.toml", "-o", str(tmp_path)]) == 0
+        return read_summary(tmp_path)
+
+    return invert
+
+
 @pytest.mark.parametrize(
-    ("files", "per_day", "rate", "thickness", "more", "published"),
+    ("files", "rate", "thickness", "more", "published"),
     [
-        ({"piezometer_h30": 30, "piezometer_h90": 90}, 1440, 788, 7, "", (66.09, 2.541e-5, 0.0501)),
-        ({"gridley_well_1": 251.16}, 1, 1199.2, 5.4846, "", (22.43, 3.821e-6, 0.0278)),
+        ({"piezometer_h30": 30, "piezometer_h90": 90}, 788, 7, "", (66.09, 2.541e-5, 0.0501)),
         (
-            {f"dalem_p{r}": r for r in (30, 60, 90, 120)},
-            1,
-            761,
-            37,
-            LEAKY,
-            (45.33, 4.762e-5, 0.0059),
+            {"gridley_well_1": 251.16},
+            1199.2,
+            5.4846,
+            'observations.columns = ["time", "head"]',
+            (22.43, 3.821e-6, 0.0278),
         ),
+        ({f"dalem_p{r}": r for r in (30, 60, 90, 120)}, 761, 37, LEAKY, (45.33, 4.762e-5, 0.0059)),
     ],
     ids=["Oude Korendijk", "Gridley", "Dalem"],
 )
-def test_classic_tests(solve, reference, files, per_day, rate, thickness, more, published):
-    blocks = {r: np.loadtxt(reference / f"pumping_tests/{name}.txt") for name, r in files.items()}
-    time, change = np.vstack(list(blocks.values())).T
-    x = np.concatenate([np.full(len(block), r) for r, block in blocks.items()])
-    case = (
-        f"aquifer.thickness = {thickness}\nwell = [{{ x = 0, y = 0, rate = {rate} }}]{PRIORS}{more}"
-    )
-    _, summary = solve(
-        case, "invert", x=x, y=0, time=time / per_day, drawdown=-change, sigma=published[2]
-    )
+def test_classic_tests_as_they_are(invert, reference, files, rate, thickness, more, published):
+    parts = [
+        f"{{ file = '{reference}/pumping_tests/{name}.txt', x = {r}, y = 0 }}"
+        for name, r in files.items()
+    ]
+    summary = invert(f"""
+        aquifer = {{ thickness = {thickness}, initial_head = 0 }}
+        well = [{{ x = 0, y = 0, rate = {rate} }}]
+        observations.files = [{", ".join(parts)}]
+        observations.sigma = {published[2]}
+        {PRIORS}{more}
+    """)
     found = summary["parameters"]
     print({name: f"{value['median']:.4g} ± {value['sd_log']:.1%}" for name, value in found.items()})
     assert found["conductivity"]["median"] == pytest.approx(published[0], rel=0.02)
     assert found["specific_storage"]["median"] == pytest.approx(published[1], rel=0.05)
     assert summary["rms_whitened_residual"] == pytest.approx(1, rel=0.02)
+
+
+@pytest.mark.slow
+def test_lauswiesen_as_it_is_gives_the_theis_fit(invert, reference):
+    site = Lauswiesen(reference)
+    rates = dict(zip(site.test, site.rate / 86.4, strict=True))
+    wells = [f'{{ name = "{n}", test = "{n}", rate = "{q:.3g} L/s" }}' for n, q in rates.items()]
+    summary = invert(f"""
+        sites = '{reference}/lauswiesen/lauswiesen_wells.csv'
+        aquifer.thickness = 5
+        well = [{", ".join(wells)}]
+        {PRIORS}
+        [observations]
+        file = '{reference}/lauswiesen/lauswiesen_drawdown.csv'
+        columns = {{ site = "observed_well", test = "pumped_well" }}
+        skip_pumped_wells = true
+        sigma = "5 mm"
+    """)
+    found = {name: 5 * value["median"] for name, value in summary["parameters"].items()}
+    print(
+        f"T = {found['conductivity'] / 86400:.4f}, ln S = {np.log(found['specific_storage']):.3f}"
+    )
+    assert summary["sizes"]["readings"] == len(site.time)
+    assert found["conductivity"] / 86400 == pytest.approx(0.027, abs=5e-4)
+    site.theis(slice(None))
+    print(f"Theis, by least squares: ln S = {site.logs[1]:.3f}")
+    np.testing.assert_allclose(list(found.values()), np.exp(site.logs), rtol=0.005)
 
 
 class Lauswiesen:
@@ -72,9 +112,10 @@ class Lauswiesen:
             t, s = np.exp(logs)
             return self.rate / (4 * np.pi * t) * special.exp1(squared * s / (4 * t * self.time))
 
-        return model(
-            optimize.least_squares(lambda logs: (model(logs) - self.drawdown)[fitted], [7, -3]).x
-        )
+        self.logs = optimize.least_squares(
+            lambda logs: (model(logs) - self.drawdown)[fitted], [7, -3]
+        ).x
+        return model(self.logs)
 
     def field(self, solve, fitted):
         """Likewise, from the MAP of one conductivity field and one storage value."""

@@ -3,90 +3,82 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
-from pydantic import Field, Tag
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic import Tag
+from pydantic_core import ErrorDetails
 
-from geobayes.app.text import nearest, read_text, shorten
+from geobayes.app.keys import (
+    Crs,
+    Distance,
+    FileFormat,
+    InputFile,
+    Keys,
+    Positive,
+    key,
+    measured,
+    one_of,
+)
+from geobayes.app.text import read_text, shorten
 from geobayes.errors import InputError
 from geobayes.filters.gmkf import FilterSettings
 from geobayes.inference.laplace import MAX_ITERATIONS, Solver
 
 MAX_MEGABYTES = 5
+MAX_DEPTH = 20
 MAX_SAMPLES = 100_000
 MAX_PREDICTIONS = 1000
 
-Positive = Annotated[float, Field(gt=0)]
+_TOO_DEEP = f"nested too deeply, past the limit of {MAX_DEPTH} levels"
+# More dotted words than any key may have. The TOML parser takes quadratic time over them.
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
 
 
-class Keys(pydantic.BaseModel):
-    """A table of a case file."""
-
-    model_config = pydantic.ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, table: Any) -> Any:
-        for key in table if isinstance(table, dict) else ():
-            if key not in cls.model_fields:
-                guess = nearest(key, cls.model_fields)
-                hint = f"Did you mean {guess}? " if guess else ""
-                message = f"unknown key. {hint}The keys here are {', '.join(cls.model_fields)}"
-                raise PydanticCustomError("unknown_key", message, {"key": shorten(key)})
-        return table
-
-
-def relative_to_case(path: Any, info: pydantic.ValidationInfo) -> Path:
-    if not isinstance(path, str) or not path or "\0" in path:
-        raise ValueError(f"must be a file name in quotes, not {shorten(repr(path))}")
-    return (info.context or {}).get("folder", Path()) / Path(path).expanduser()
-
-
-InputFile = Annotated[Path, pydantic.BeforeValidator(relative_to_case)]
-
-
-def one_of(expected: str, **kinds: type | tuple[type, ...]) -> pydantic.Discriminator:
-    """Picks a union's member by the value's TOML type, so that errors speak of that one alone.
-
-    Members are tagged "<name>", for each name among `kinds`.
-    """
-
-    def tag(value: Any) -> str | None:
-        return next((f"<{name}>" for name, kind in kinds.items() if isinstance(value, kind)), None)
-
-    return pydantic.Discriminator(
-        tag, custom_error_type="kind", custom_error_message=f"must be {expected}"
-    )
+Sigma = Annotated[
+    Annotated[Positive, Tag("<number>")] | Annotated[Literal["estimate"], Tag("<word>")],
+    one_of('a number, or "estimate"', number=(int, float), word=str),
+]
 
 
 class Inference(Keys):
-    method: Literal["laplace", "gmkf", "smoother", "ce", "cev", "mcmc"] = "laplace"
-    prior_weight: Positive = 1.0
-    likelihood_weight: Positive = 1.0
-    draws: Annotated[int, Field(ge=0, le=1000)] = 20
+    method: Literal["laplace", "gmkf", "smoother", "ce", "cev", "mcmc"] = key(
+        "See [methods](methods.md)", "laplace"
+    )
+    prior_weight: Positive = key("Tempering: the power of the prior", 1.0)
+    likelihood_weight: Positive = key("Tempering: the power of the likelihood", 1.0)
+    draws: int = key("How many posterior draws `result.h5` holds", 20, ge=0, le=1000)
     # For "laplace".
-    solver: Solver | None = None
-    max_iterations: Annotated[int, Field(ge=0)] = MAX_ITERATIONS
+    solver: Solver | None = key("Of the MAP. By default, chosen by size", None)
+    max_iterations: int = key("Of the MAP", MAX_ITERATIONS, ge=0)
     # For "mcmc".
-    proposal: Literal["laplace", "pcn"] = "laplace"
-    chains: Annotated[int, Field(ge=2, le=1000)] = 4
-    chain_length: Annotated[int, Field(ge=10, le=10_000_000)] = 2000
-    step_size: Annotated[float, Field(gt=0, le=1)] | None = None
+    proposal: Literal["laplace", "pcn"] = key("Of MCMC", "laplace")
+    chains: int = key("Of MCMC", 4, ge=2, le=1000)
+    chain_length: int = key(
+        "Each chain also takes half as many steps to warm up", 2000, ge=10, le=10_000_000
+    )
+    step_size: float | None = key("Of MCMC. By default it is tuned", None, gt=0, le=1)
     # For ensembles.
-    members: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = FilterSettings.members
-    form: Literal["square-root", "perturbed"] = "square-root"
-    windows: Annotated[int, Field(ge=1)] | None = None
-    steps: Annotated[int, Field(ge=1, le=1000)] | None = None
-    inflation: Annotated[float, Field(ge=1, le=2)] | None = None
+    members: int = key("Of an ensemble", FilterSettings.members, ge=2, le=MAX_SAMPLES)
+    form: Literal["square-root", "perturbed"] = key("Of an ensemble's update", "square-root")
+    windows: int | None = key(
+        "The most batches in which `gmkf` takes the data. By default 4", None, ge=1
+    )
+    steps: int | None = key(
+        "Updates in each window. By default, from the misfit", None, ge=1, le=1000
+    )
+    inflation: float | None = key(
+        "A factor on the anomalies, in each window. By default it is measured", None, ge=1, le=2
+    )
     localisation: Annotated[
         Annotated[Positive, Tag("<number>")] | Annotated[Literal["auto", "none"], Tag("<word>")],
         one_of('a distance, "auto" or "none"', number=(int, float), word=str),
-    ] = "auto"
+        measured("m"),
+    ] = key("m. The distance at which a reading's pull ends", "auto")
 
     def idle_keys(self) -> list[str]:
         """A note on the keys that are set, but belong to another method."""
@@ -110,8 +102,11 @@ class Inference(Keys):
 class ModelErrorKeys(Keys):
     """Applications add the parameters that may be uncertain."""
 
-    samples: Annotated[int, Field(ge=2, le=MAX_SAMPLES)] = 1000
-    method: Literal["posterior", "prior"] = "posterior"
+    samples: int = key("Solves of the accurate model, in all", 1000, ge=2, le=MAX_SAMPLES)
+    method: Literal["posterior", "prior"] = key(
+        'Where the error is sampled. `"prior"` is the paper\'s, whose intervals are wider',
+        "posterior",
+    )
 
     @pydantic.model_validator(mode="after")
     def _something_uncertain(self) -> Self:
@@ -123,37 +118,35 @@ class ModelErrorKeys(Keys):
         return self
 
 
-class Observations(Keys):
-    file: InputFile
-    sigma: (
-        Annotated[
-            Annotated[Positive, Tag("<number>")] | Annotated[Literal["estimate"], Tag("<word>")],
-            one_of('a number, or "estimate"', number=(int, float), word=str),
-        ]
-        | None
-    ) = None
-    correlation_length: Positive | None = None
+class Observations(FileFormat):
+    """Applications give `sigma` its unit, and add their other sources of readings."""
+
+    file: InputFile | None = key("The table of readings", None)
+    sigma: Sigma | None = None
+    correlation_length: Distance | None = key(
+        "m. Errors are correlated as exp(-distance / length), among readings of one quantity", None
+    )
 
 
 class PredictionKeys(Keys):
     """Applications add the quantity, and its place and time."""
 
-    name: Annotated[str, Field(min_length=1)]
+    name: str = key("Its name in `summary.json`", min_length=1)
 
 
-class CandidateKeys(Keys):
-    """Applications add the quantity that the candidates would read."""
+class CandidateKeys(FileFormat):
+    """Applications add the quantity that the candidates would read, and the unit of `sigma`."""
 
-    file: InputFile
+    file: InputFile = key("Sensors that could be added, laid out like readings with no values")
     sigma: Positive | None = None
 
 
 class LCurve(Keys):
     """The values of alpha, evenly spaced in its logarithm."""
 
-    smallest: Positive = 1e-2
-    largest: Positive = 1e4
-    count: Annotated[int, Field(ge=3, le=1000)] = 25
+    smallest: Positive = key("The first alpha", 1e-2)
+    largest: Positive = key("The last", 1e4)
+    count: int = key("How many, evenly spaced in the logarithm", 25, ge=3, le=1000)
 
     @pydantic.model_validator(mode="after")
     def _rising(self) -> Self:
@@ -162,16 +155,28 @@ class LCurve(Keys):
         return self
 
 
+class Output(Keys):
+    pixel_size: Distance | None = key(
+        "m. Of the GeoTIFFs. Set it to get them from a case with no `crs` too", None
+    )
+
+
 class Case(Keys):
     """Applications add their own tables."""
 
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: int = key("Keys every random number", 0, ge=0)
+    crs: Crs | None = key(
+        'The projection, in metres, of all plain x and y and of the results: `"EPSG:32632"`. Or '
+        '`"local"`. By default, that of the first file that states one',
+        None,
+    )
     observations: Observations | None = None
-    inference: Inference = Inference()
-    lcurve: LCurve | None = None
+    inference: Inference = key("How the posterior is computed", Inference.model_construct())
+    lcurve: LCurve | None = key("The sweep of the verb `lcurve`", None)
     model_error: ModelErrorKeys | None = None
     prediction: Sequence[PredictionKeys] = []
     candidates: CandidateKeys | None = None
+    output: Output = key("Further results", Output.model_construct())
 
     @pydantic.model_validator(mode="after")
     def _usable_predictions(self) -> Self:
@@ -195,10 +200,13 @@ class Case(Keys):
 
 def load_case[C: Case](schema: type[C], path: str | Path, overrides: Sequence[str] = ()) -> C:
     """`overrides` are settings such as "prior.beta.sd=2", which replace the file's."""
+    text = read_text(path, MAX_MEGABYTES)
     try:
-        table = tomllib.loads(read_text(path, MAX_MEGABYTES))
+        if _LONG_KEY.search(text):
+            raise RecursionError
+        table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        reason = error if isinstance(error, ValueError) else "nested too deeply"
+        reason = error if isinstance(error, ValueError) else _TOO_DEEP
         raise InputError(
             f"{path}: is not valid TOML: {reason}. Text needs straight quotes, decimals a point, "
             "and paths forward slashes."
@@ -211,6 +219,8 @@ def validate[K: Keys](
 ) -> K:
     for setting in overrides:
         _override(table, setting)
+    if _is_too_deep(table, MAX_DEPTH):
+        raise InputError(f"{path}: is {_TOO_DEEP}. Flatten it.")
     try:
         return schema.model_validate(table, context={"folder": Path(path).parent})
     except pydantic.ValidationError as error:
@@ -228,10 +238,17 @@ def blaming(source: object) -> Iterator[None]:
         raise InputError(f"{source}: {error}") from None
 
 
+def _is_too_deep(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_is_too_deep(item, levels - 1) for item in items)
+
+
 def _override(table: Any, setting: str) -> None:
     name, equals, text = setting.partition("=")
-    *sections, key = (word.strip() for word in name.split("."))
-    if not equals or not key:
+    *sections, last = (word.strip() for word in name.split("."))
+    if not equals or not last:
         raise InputError(f"--set {shorten(setting)}: write it as section.key=value.")
     try:
         value = tomllib.loads(f"value = {text}")["value"]
@@ -246,19 +263,19 @@ def _override(table: Any, setting: str) -> None:
             section == sections[-1] and isinstance(table, list)
         ):
             raise InputError(f"--set {name}: {section} is not a table. Set {section} as a whole.")
-    table[key] = value
+    table[last] = value
 
 
 def _explain(details: ErrorDetails) -> str:
     kind, given = details["type"], shorten(repr(details["input"]))
-    place = [*details["loc"], *([details["ctx"]["key"]] if kind == "unknown_key" else [])]
+    place = [*details["loc"], *([details["ctx"]["key"]] if kind in ("unknown_key", "unit") else [])]
     words = [f"[{p}]" if isinstance(p, int) else f".{p}" for p in place if str(p)[:1] != "<"]
-    key = "".join(words).lstrip(".")
+    name = "".join(words).lstrip(".")
     if kind == "missing":
-        return f"{key} is missing. Add it"
+        return f"{name} is missing. Add it"
     if kind == "model_type":
-        return f"{key}: must be a table of keys, not {given}"
+        return f"{name}: must be a table of keys, not {given}"
     message = details["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    if kind not in ("unknown_key", "value_error"):
+    if kind not in ("unknown_key", "unit", "value_error"):
         message += f"; it is {given}"
-    return f"{key}: {message}" if key else message
+    return f"{name}: {message}" if name else message

@@ -6,14 +6,18 @@ import ast
 import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, Any, Self
 
 import numpy as np
 import pydantic
 import simpleeval
-from pydantic import Tag
+from pydantic import Field, Tag
 
-from geobayes.app.case import InputFile, Keys, blaming, one_of
+from geobayes.app.case import blaming
+from geobayes.app.crs import Frame
+from geobayes.app.keys import WANTED_UNIT, FileFormat, InputFile, key, one_of
+from geobayes.app.rasters import is_raster, open_raster
 from geobayes.app.tables import Table
 from geobayes.app.text import find_name, shorten
 from geobayes.arrays import Array, Indices, Mask
@@ -22,15 +26,31 @@ from geobayes.errors import InputError
 MAX_FORMULA_LENGTH = 2000
 
 
-class FieldTable(Keys):
-    file: InputFile | None = None
-    column: str | None = None
-    zones: dict[str, float] | None = None
+class FieldTable(FileFormat):
+    file: InputFile | None = key("A table, or a raster: `.tif`, `.asc` or `.nc`", None)
+    column: str | None = key(
+        "Of a table. By default, the one named after the key, or `value`", None
+    )
+    variable: str | None = key(
+        "A NetCDF variable, or a band's description. By default, the only one, or that named after "
+        "the key",
+        None,
+    )
+    band: int | None = key("A band, or a layer of a NetCDF variable, counted from 1", None, ge=1)
+    unit: str | None = key("Of the values, in place of any that the file states", None)
+    zones: dict[str, float] | None = key(
+        "In place of a file: a value for each zone of a mesh", None
+    )
+    wanted_unit: str | None = Field(None, exclude=True)
 
     @pydantic.model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.file is None) == (self.zones is None) or (self.column and not self.file):
+        given = self.model_fields_set - {WANTED_UNIT}
+        if (self.file is None) == (self.zones is None) or (self.zones and len(given) > 1):
             raise ValueError("give either a file, with its column if you wish, or zones")
+        for_tables = {"columns", "units", "decimal", "date_format", "sheet", "encoding"}
+        if idle := given & (for_tables if is_raster(self.file) else {"variable", "band"}):
+            raise ValueError(f"{min(idle)} does not apply to this kind of file. Remove it")
         return self
 
 
@@ -40,15 +60,23 @@ class Places:
 
     coordinates: Mapping[str, Array]
     zones: Mapping[str, Mask] = dataclasses.field(default_factory=dict)
-    unbounded: bool = False  # then a table's edge values hold beyond it
+    unbounded: bool = False  # then a file's edge values hold beyond it
+    frame: Frame = dataclasses.field(default_factory=Frame)
+    along_line: Array | None = None  # where each place on a flowline is on the map
 
     def subset(self, chosen: Indices) -> Places:
-        coordinates = {axis: values[chosen] for axis, values in self.coordinates.items()}
-        return Places(
-            coordinates,
-            {name: members[chosen] for name, members in self.zones.items()},
-            self.unbounded,
+        return dataclasses.replace(
+            self,
+            coordinates={axis: values[chosen] for axis, values in self.coordinates.items()},
+            zones={name: members[chosen] for name, members in self.zones.items()},
+            along_line=None if self.along_line is None else self.along_line[chosen],
         )
+
+    @property
+    def on_map(self) -> Array | None:
+        if "y" in self.coordinates:
+            return np.column_stack([self.coordinates["x"], self.coordinates["y"]])
+        return self.along_line
 
 
 FieldValue = Annotated[
@@ -100,12 +128,18 @@ def evaluate(
     low: float = -np.inf,
     high: float = np.inf,
     positive: bool = False,
+    hole: float | None = None,
 ) -> Array:
-    """The field at each position. `key` names it in errors, and its last word names its column."""
+    """The field at each position. `key` names it in errors, and its last word names its column.
+
+    A raster's holes are refused, unless `hole` is the value that they stand for.
+    """
     positions = places.coordinates
     with blaming(key):
         if isinstance(field, FieldTable) and field.zones is not None:
             values = _by_zone(field.zones, places)
+        elif isinstance(field, FieldTable) and is_raster(field.file):
+            values = _sample(field, key.split(".")[1:], places, hole)
         elif isinstance(field, FieldTable):
             values = _interpolate(field, key.split(".")[1:], places)
         else:
@@ -188,24 +222,63 @@ def _by_zone(given: Mapping[str, float], places: Places) -> Array:
     return values
 
 
-def _interpolate(field: FieldTable, names: list[str], places: Places) -> Array:
-    """Linear between the rows of a table, in x alone or in x and one further coordinate."""
-    assert field.file is not None
-    positions = places.coordinates
-    columns = [field.column.lower()] if field.column else [*reversed(names), "value"]
-    table = Table.read(
-        field.file, dict.fromkeys(positions, "m") | dict.fromkeys(columns, ""), ["x"]
-    )
+def _sample(field: FieldTable, names: list[str], places: Places, hole: float | None) -> Array:
+    if (points := places.on_map) is None:
+        raise InputError(
+            f"{field.file}: is a map, but the flowline has no place on one. Give a table in x, "
+            "or the flowline's map coordinates."
+        )
+    with open_raster(field, names[::-1]) as raster:
+        pixels = raster.pixels(points, places.frame)
+        values = raster.sample(pixels, np.nan if hole is None else hole) * raster.factor(
+            field.wanted_unit
+        )
+        covered = raster.covers(pixels)
+    on_map = {"x": points[:, 0], "y": points[:, 1]}
+    if not (covered.any() if places.unbounded else covered.all()):
+        raise InputError(
+            f"{field.file}: does not reach the point{_at(on_map, covered.argmin())}. Give a "
+            "raster of the whole domain, and check crs."
+        )
+    if (holes := np.isnan(values)).any():
+        raise InputError(
+            f"{field.file}: has no value{_at(on_map, holes.argmax())}, nor at {holes.sum() - 1} "
+            "more of the points needed. Fill its holes, to a pixel beyond the domain."
+        )
+    return values
+
+
+def read_values(
+    field: FieldTable,
+    names: list[str],
+    axes: Mapping[str, str],
+    required: list[str],
+    frame: Frame,
+    start: datetime | None = None,
+) -> tuple[Table, str]:
+    """The field's table, and the name of its column: `value`, or one of `names`."""
+    columns = ["value"] if field.column else [*reversed(names), "value"]
+    units = {**axes, **dict.fromkeys(columns, field.wanted_unit or "")}
+    table = Table.read(_table_keys(field, columns), units, required, frame=frame, start=start)
     column = next((name for name in columns if name in table), None)
     if column is None:
         raise InputError(
             f"{field.file}: no column is named {' or '.join(columns)}. Rename one, or name it "
             'with { file = "...", column = "..." }.'
         )
-    axes = ["x"]
-    # A field on a line has no second axis, whatever other columns its table has.
-    if "y" in positions or len(np.unique(positions["x"])) < len(positions["x"]):
-        axes += [name for name in positions if name != "x" and name in table][-1:]
+    return table, column
+
+
+def _interpolate(field: FieldTable, names: list[str], places: Places) -> Array:
+    """Linear between the rows of a table, in x and whichever other coordinates it has."""
+    positions = places.coordinates
+    table, column = read_values(field, names, dict.fromkeys(positions, "m"), ["x"], places.frame)
+    axes = ["x", "y"] if "y" in positions and "y" in table else ["x"]
+    # A field on the bed or the surface has no vertical axis, whatever columns its table has.
+    flat = np.column_stack([positions[name] for name in ("x", "y") if name in positions])
+    vertical = [name for name in ("z", "height") if name in positions and name in table]
+    if vertical and len(np.unique(flat, axis=0)) < len(flat):
+        axes += vertical[-1:]
     points = np.column_stack([table.complete(name) for name in axes])
     values = table.complete(column)
     _, first, same = np.unique(points, axis=0, return_index=True, return_inverse=True)
@@ -223,6 +296,18 @@ def _interpolate(field: FieldTable, names: list[str], places: Places) -> Array:
             "Extend the table over the whole domain."
         )
     return result
+
+
+def _table_keys(field: FieldTable, columns: list[str]) -> FieldTable:
+    """With its `column` and `unit` put as the table reader takes them."""
+    changes: dict[str, Any] = {}
+    if field.column and isinstance(field.columns, list):
+        changes["columns"] = ["value" if name == field.column else name for name in field.columns]
+    elif field.column:
+        changes["columns"] = {**(field.columns or {}), "value": field.column}  # type: ignore[dict-item]
+    if field.unit:
+        changes["units"] = (field.units or {}) | dict.fromkeys(columns, field.unit)
+    return field.model_copy(update=changes)
 
 
 def _along_line(points: Array, values: Array, wanted: Array) -> tuple[Array, Mask]:
@@ -243,9 +328,9 @@ def _scattered(points: Array, values: Array, wanted: Array) -> tuple[Array, Mask
         result = interpolate.LinearNDInterpolator(points, values)(wanted)
         sides = spatial.ConvexHull(points).equations
     except spatial.QhullError:
-        raise InputError("the table's rows lie on one line. Spread them over the domain.") from None
+        raise InputError("the table's rows lie on one line or plane. Spread them out.") from None
     outside = np.isnan(result)
     result[outside] = values[spatial.KDTree(points).query(wanted[outside])[1]]
-    margin = np.clip(1 / np.sqrt(len(points)), 0.02, 0.1)
-    outside[outside] = (wanted[outside] @ sides[:, :2].T + sides[:, 2]).max(axis=1) > margin
+    margin = np.clip(len(points) ** (-1 / points.shape[1]), 0.02, 0.1)
+    outside[outside] = (wanted[outside] @ sides[:, :-1].T + sides[:, -1]).max(axis=1) > margin
     return result, ~outside

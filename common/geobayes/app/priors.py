@@ -11,8 +11,8 @@ import pydantic
 from mpi4py import MPI
 from pydantic import Field, Tag
 
-from geobayes.app.case import Keys, Positive, one_of
 from geobayes.app.fields import FieldValue, Places, evaluate
+from geobayes.app.keys import Keys, Positive, key, measured, one_of
 from geobayes.arrays import Array
 from geobayes.errors import InputError
 from geobayes.fem.matern import bilaplacian, matern
@@ -26,20 +26,29 @@ MAX_LOG_SD = 10.0
 
 Range = Annotated[
     Annotated[Positive, Tag("<number>")]
-    | Annotated[list[Positive], Field(min_length=2, max_length=2), Tag("<list>")],
+    | Annotated[list[Positive], Field(min_length=2, max_length=3), Tag("<list>")],
     one_of("a distance, or a list of one for each axis", number=(int, float), list=list),
+    measured("m"),
 ]
 
 
 class Spread(Keys):
     """How a parameter varies about its centre: by sd and range, or by gamma and delta."""
 
-    sd: FieldValue | None = None
-    range: Range | None = None
-    angle: float | None = None
-    gamma: Positive | None = None
-    delta: Positive | None = None
-    robin: bool | None = None
+    sd: FieldValue | None = key(
+        "A field. For a positive quantity it is the sd of the natural logarithm", None
+    )
+    range: Range | None = key(
+        "m. The distance at which the correlation falls to about 0.14, or a list of one for each "
+        "axis. With none, the parameter is one value",
+        None,
+    )
+    angle: Annotated[float, measured("degree")] | None = key(
+        "Degrees by which the first range turns from x toward the second axis", None
+    )
+    gamma: Positive | None = key("In place of `sd` and `range`: of hIPPYlib's BiLaplacian", None)
+    delta: Positive | None = key("Goes with `gamma`", None)
+    robin: bool | None = key("Goes with `gamma`: whether to add the Robin term at edges", None)
 
     @pydantic.model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -96,8 +105,10 @@ class PriorPlan:
                     f"{key}: varies from place to place, so it needs a range. Add one."
                 )
             return cls(name, spread, mesh, *((mean, sd) if one_each else (mean[:1], sd[:1])))
-        if isinstance(spread.range, list) and mesh.dimension == 1:
-            raise InputError(f"{key}.range: this field has one axis. Give one number.")
+        if isinstance(spread.range, list) and len(spread.range) != mesh.dimension:
+            axes = ("one axis", "two axes", "three axes")[mesh.dimension - 1]
+            each = ", or one for each" * (mesh.dimension > 1)
+            raise InputError(f"{key}.range: this field has {axes}. Give one number{each}.")
         cell = np.median(mesh.measures(mesh.cells)) ** (1 / mesh.dimension)
         for reach in spread.ranges(mesh.dimension):
             if not cell / MAX_RANGE_IN_CELLS < reach < cell * MAX_RANGE_IN_CELLS:

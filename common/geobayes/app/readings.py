@@ -13,6 +13,7 @@ from scipy import spatial
 from geobayes.app.case import Observations, blaming
 from geobayes.app.study import Candidates
 from geobayes.app.tables import Table
+from geobayes.app.text import shorten
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.correlated import Correlated
 from geobayes.errors import InputError
@@ -37,21 +38,28 @@ class Readings:
 
     @classmethod
     def of(
-        cls, table: Table, quantities: Sequence[str], places: Array, times: Array, tests: NDArray
+        cls,
+        table: Table,
+        quantities: Sequence[str],
+        places: Array,
+        times: Array,
+        tests: NDArray,
+        left_out: Mask | None = None,
     ) -> Readings:
         """The arrays go by row. Readings are sorted, so the rows' order changes no result."""
         present = [name for name in quantities if name in table]
         cells = np.array([table.numbers(name) for name in present]).reshape(
             len(present), len(table)
         )
-        which, rows = np.nonzero(~np.isnan(cells))
+        is_wanted = np.ones(len(table), bool) if left_out is None else ~left_out
+        which, rows = np.nonzero(~np.isnan(cells) & is_wanted)
         order = np.lexsort(
             [cells[which, rows], which, *places[rows].T[::-1], tests[rows], times[rows]]
         )
         which, rows = which[order], rows[order]
         kinds = _labels(which, np.unique(tests, return_inverse=True)[1][rows])
         quantity = np.array(present, str)[which]
-        dropped = cells.size - len(rows)
+        dropped = len(present) * int(is_wanted.sum()) - len(rows)
         return cls(
             table,
             quantities,
@@ -103,7 +111,9 @@ class Readings:
         if len(self.values) == 0:
             raise InputError(
                 f"{table.path}: holds no readings. Give values in a column named "
-                f"{' or '.join(self.quantities)}; the columns are {', '.join(table.header)}."
+                f"{' or '.join(self.quantities)}; the columns are "
+                f"{shorten(', '.join(table.header), 200)}. Or say which it is, beside the file's "
+                f'name: columns = {{ {self.quantities[0]} = "..." }}.'
             )
         if sigma is not None:
             return Diagonal(np.zeros(len(self.values)), sigma)
@@ -128,7 +138,7 @@ class Readings:
         if self.dropped and len(self.values):
             notes.append(f"{self.dropped} empty or fill readings were dropped.")
         if table.unused:
-            notes.append(f"these columns are not used: {', '.join(table.unused)}.")
+            notes.append(f"these columns are not used: {shorten(', '.join(table.unused), 200)}.")
         if sigma and any(name.startswith("sigma") for name in table.known):
             notes.append("observations.sigma replaces its columns of sigma.")
         return [f"{table.path}: {note}" for note in notes]

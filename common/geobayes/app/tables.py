@@ -1,118 +1,144 @@
-"""The one reader of users' tables: it finds the header and the columns, and reads numbers."""
+"""The one reader of users' tables: text, workbooks, and the points of a GeoJSON file."""
 
 from __future__ import annotations
 
-import csv
-import io
-import itertools
-import math
+import dataclasses
 import re
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from geobayes.app import cells, dates, geojson, units, workbook
+from geobayes.app.crs import LONGITUDE_LATITUDE, Frame
+from geobayes.app.headers import TEXT, Column, Header, Wanted, find_header, plain, split_line
+from geobayes.app.keys import DataFile, FileFormat
 from geobayes.app.text import read_text, shorten
-from geobayes.arrays import Array, Mask
+from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError
 
-MAX_MEGABYTES = 200
-MAX_HEADER_LINE = 200
+__all__ = ["TEXT", "Table", "is_fill"]
 
-_SEPARATORS = (",", ";", "\t", "|", " ")
-_BLANKS = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none", "-", "--"}
-TEXT = "text"  # in place of a unit, for a column of names
-_SPELLINGS = {
-    "d": {"d", "day", "days"},
-    "m": {"m", "metre", "metres", "meter", "meters", "masl", "ma.s.l."},
-    "m/a": {f"m{per}" for y in ("a", "y", "yr", "year") for per in (f"/{y}", f"{y}-1", f"{y}^-1")},
-}
+MAX_MEGABYTES = 200
+MAX_NAME_LENGTH = 100
+
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
-_NAME_AND_UNIT = re.compile(r"([^(\[]*)(?:[(\[](.*)[)\]])?")
-# A number with its thousands grouped, for each decimal mark.
-_GROUPED = {
-    ".": re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?"),
-    ",": re.compile(r"[-+]?[1-9]\d{0,2}([. ']\d{3})+(,\d*)?"),
-}
+_OTHER_FORMATS = (".xls", ".ods", ".shp", ".gpkg", ".kml", ".kmz", ".tif", ".tiff", ".nc")
+# As a spreadsheet counts days, the years 1954 to 2064.
+_SERIAL_DATES = (20_000, 60_000)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells as text. Known columns go by their lower-case names, whatever the file calls them."""
+    """Known columns go by our names, and hold text or numbers in our units."""
 
-    path: Path
+    path: str
     header: list[str]
-    rows: list[list[str]]
-    lines: list[int]  # each row's line in the file
-    known: dict[str, int]  # the place of each known column
-    numeric: dict[str, int]  # those of them that hold numbers
-    decimal_mark: str
+    known: dict[str, NDArray]
+    others: dict[str, NDArray]  # text, by title
+    unused: list[str]  # the titles of columns that are none of ours
+    lines: Indices  # each row's number in its file
+    origins: Sequence[str]  # such as "heads.csv, line"
+    origin: Indices  # each row's
+    dated: bool = False  # whether times were given as dates
+    crs: str | None = None  # the file's, if x and y were taken from it
 
     @classmethod
-    def read(cls, path: str | Path, units: Mapping[str, str], required: Sequence[str]) -> Table:
-        """`units` names the known columns, each with the unit that it must be in ("" for any)."""
-        text = read_text(path, MAX_MEGABYTES)
-        separator, header_line, header = _find_header(path, text, units, required)
-        known = _known_columns(f"{path}, line {header_line}", header, units)
-        numeric = {name: place for name, place in known.items() if units[name] != TEXT}
-        rows: list[list[str]] = []
-        lines = []
-        for line, cells in _rows(path, text, separator, header_line, 0 not in numeric.values()):
-            if cells == header:
-                continue  # files were joined
-            if len(cells) != len(header):
-                cells = _fit_row(f"{path}, line {line}", cells, header, separator)
-            if not rows and _is_row_of_units(cells, numeric):
-                titles = [
-                    f"{name} ({cells[place].strip('([-])')})" for name, place in known.items()
-                ]
-                _known_columns(f"{path}, line {line}", titles, units)
-                continue
-            rows.append(cells)
-            lines.append(line)
-        if not rows:
-            raise InputError(f"{path}: has no rows below its header. Add the data.")
-        if rows[-1][0] != rows[0][0] and _SUMMARY.fullmatch(rows[-1][0]):
-            raise InputError(
-                f"{path}, line {lines[-1]}: {rows[-1][0]!r} is a summary, not a row of data. "
-                "Remove it."
-            )
-        decimal_mark = _decimal_mark(path, rows, lines, list(numeric.values()))
-        return cls(Path(path), header, rows, lines, known, numeric, decimal_mark)
+    def read(
+        cls,
+        source: str | Path | FileFormat,
+        units: Mapping[str, str],
+        required: Sequence[str],
+        *,
+        frame: Frame | None = None,
+        start: datetime | None = None,
+    ) -> Table:
+        """`units` names the known columns, each with the unit that it is wanted in ("" for any).
+
+        x and y come in the coordinates of `frame`, and dates as days since `start`.
+        """
+        dated = {"date": "d"} if "time" in units else {}
+        wanted = Wanted(DataFile.of(source), {**units, **dated}, required)
+        return _Reader(wanted, frame or Frame(), start).table()
+
+    @classmethod
+    def of(cls, path: str, origin: str, **known: NDArray) -> Table:
+        """From values that were not read as a table. `origin` names a row, before its number."""
+        count = len(next(iter(known.values())))
+        rows = np.arange(1, count + 1)
+        return cls(path, list(known), known, {}, [], rows, [origin], np.zeros(count, int))
+
+    @classmethod
+    def join(cls, tables: Sequence[Table]) -> Table:
+        """One below the other. A column that a table lacks is empty there."""
+
+        def stack(parts: list[dict[str, NDArray]]) -> dict[str, NDArray]:
+            kinds = {name: column.dtype.kind for part in parts for name, column in part.items()}
+            return {
+                name: np.concatenate(
+                    [
+                        part[name]
+                        if name in part
+                        else np.full(len(t), np.nan if kind == "f" else "")
+                        for part, t in zip(parts, tables, strict=True)
+                    ]
+                )
+                for name, kind in kinds.items()
+            }
+
+        if len(tables) == 1:
+            return tables[0]
+        firsts = np.cumsum([0, *(len(table.origins) for table in tables)])
+        return cls(
+            shorten(", ".join(dict.fromkeys(table.path for table in tables)), 200),
+            list(dict.fromkeys(title for table in tables for title in table.header)),
+            stack([table.known for table in tables]),
+            stack([table.others for table in tables]),
+            list(dict.fromkeys(title for table in tables for title in table.unused)),
+            np.concatenate([table.lines for table in tables]),
+            [origin for table in tables for origin in table.origins],
+            np.concatenate([t.origin + first for t, first in zip(tables, firsts, strict=False)]),
+            any(table.dated for table in tables),
+        )
+
+    def subset(self, rows: Indices | Mask) -> Table:
+        return dataclasses.replace(
+            self,
+            known={name: column[rows] for name, column in self.known.items()},
+            others={title: column[rows] for title, column in self.others.items()},
+            lines=self.lines[rows],
+            origin=self.origin[rows],
+        )
+
+    def with_columns(self, **columns: NDArray | None) -> Table:
+        """With these known columns added or replaced or, for None, removed."""
+        known = {name: c for name, c in (self.known | columns).items() if c is not None}
+        return dataclasses.replace(self, known=known)
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.lines)
 
     def __contains__(self, name: str) -> bool:
         return name in self.known
 
     def where(self, row: int) -> str:
-        return f"{self.path}, line {self.lines[row]}"
-
-    @property
-    def unused(self) -> list[str]:
-        return [name for i, name in enumerate(self.header) if name and i not in self.known.values()]
+        return f"{self.origins[self.origin[row]]} {self.lines[row]}"
 
     def text(self, name: str) -> NDArray[np.str_]:
         """The column; all empty if there is none."""
-        return np.array([row[self.known[name]] if name in self else "" for row in self.rows])
+        return self.known[name] if name in self else np.full(len(self), "")
 
     def coordinates(self, name: str) -> Array:
-        """The column, with NaN for blanks. -9999 is a place like any other."""
-        place = self.known[name]
-        values = np.array([_number(row[place], self.decimal_mark) for row in self.rows])
-        self.require(
-            ~np.isinf(values), name, "is not a number. Correct it, or leave the cell empty"
-        )
-        return values
+        """The column, with NaN for blanks, or if there is none. -9999 is a place like any other."""
+        return self.known[name] if name in self else np.full(len(self), np.nan)
 
     def numbers(self, name: str) -> Array:
-        """The column, with NaN for blanks and for the fill values -9999 and 1e30."""
+        """Likewise, with NaN for the fill values -9999 and 1e30 too."""
         values = self.coordinates(name)
-        return np.where((values == -9999) | (np.abs(values) > 0.999e30), np.nan, values)
+        return np.where(is_fill(values), np.nan, values)
 
     def complete(self, name: str) -> Array:
         """A column in which every row must have a value."""
@@ -124,181 +150,280 @@ class Table:
         """Refuses the first row where `holds` is false."""
         if not holds.all():
             row, others = int(holds.argmin()), int((~holds).sum()) - 1
-            cell = shorten(self.rows[row][self.known[name]])
+            cell = self.known[name][row] if name in self else ""
+            if not isinstance(cell, str):
+                cell = "" if np.isnan(cell) else f"{cell:.10g}"
             more = f" The same goes for {others} more row(s)." if others else ""
-            raise InputError(f"{self.where(row)}: {name} = {cell!r} {complaint}.{more}")
+            raise InputError(
+                f"{self.where(row)}: {name} = {shorten(cell.strip())!r} {complaint}.{more}"
+            )
 
     def columns(self) -> dict[str, Array | list[str]]:
-        """Everything, for writing out again: known columns as numbers, and the others as text."""
-        names = {place: name for name, place in self.known.items()}
-        columns: dict[str, Array | list[str]] = {}
-        for place, title in enumerate(self.header):
-            cells = [row[place] for row in self.rows]
-            if place in names:
-                name = names[place]
-                columns[name] = self.coordinates(name) if name in self.numeric else cells
-            elif title or any(cells):
-                columns[title if title and title not in columns else f"{title}_{place + 1}"] = cells
-        return columns
+        """Everything, for writing out again: our numbers as numbers, and the rest as text."""
+        order = {plain(title): place for place, title in enumerate(self.header)}
+        everything = {t: c for t, c in self.others.items() if t not in self.known} | self.known
+        return {
+            name: column if column.dtype.kind == "f" else [c.strip() for c in column.tolist()]
+            for name in sorted(everything, key=lambda name: order.get(plain(name), len(order)))
+            for column in [everything[name]]
+        }
 
 
-def _number(cell: str, decimal_mark: str) -> float:
-    """NaN for a blank, and infinity for text that is no number."""
-    if decimal_mark == "." and "_" not in cell:
-        try:
-            return float(cell)
-        except ValueError:
-            pass
-    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
-    if _GROUPED[decimal_mark].fullmatch(text):
-        text = re.sub(f"[^-+\\d{decimal_mark}]", "", text)
-    try:
-        return float(text.replace(decimal_mark, ".").replace("_", "?"))
-    except ValueError:
-        return math.nan if cell.lower() in _BLANKS else math.inf
+def is_fill(values: Array) -> Mask:
+    return (values == -9999) | (np.abs(values) > 0.999e30)
 
 
-def _name_and_unit(title: str) -> tuple[str, str]:
-    match = _NAME_AND_UNIT.fullmatch(title.lower())
-    name, unit = (match[1], match[2] or "") if match else (title, "")
-    return re.sub(r"[\s-]+", "_", name.strip()), unit.replace(" ", "")
+class _Reader:
+    """The steps from a file to its Table."""
 
+    def __init__(self, wanted: Wanted, frame: Frame, start: datetime | None) -> None:
+        self.wanted, self.source, self.frame, self.start = wanted, wanted.source, frame, start
+        self.path, self.crs = wanted.source.file, wanted.source.crs
+        self.origin = f"{self.path}, line"
+        fills = self.source.fill_values or []
+        words = {word for fill in fills if isinstance(fill, str) for word in (fill, fill.lower())}
+        self.blanks = cells.BLANKS | words | {"NA", "NaN", "#N/A"}
+        self.fills = [fill for fill in fills if not isinstance(fill, str)]
 
-def _split_header(line: str, separator: str) -> list[str]:
-    line = line.lstrip("#% ")  # NumPy and MATLAB write the header as a comment
-    if separator == " ":  # a unit belongs to the name before it
-        titles = re.findall(r'"[^"]*"|[^\s(\[]+(?:\s*[(\[][^()\[\]]*[)\]])?', line)
-        return [title.strip('"') for title in titles]
-    return [
-        cell.strip()
-        for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    ]
-
-
-def _find_header(
-    path: str | Path, text: str, units: Mapping[str, str], required: Sequence[str]
-) -> tuple[str, int, list[str]]:
-    """The separator, the line and the titles of the header.
-
-    A title above the table may mention our columns too, so the header is the line with the most
-    known names, and the last of those.
-    """
-    best: tuple[tuple[bool, int, int], str, list[str]] = ((False, 0, 0), "", [])
-    for number, line in enumerate(itertools.islice(io.StringIO(text), MAX_HEADER_LINE), 1):
-        for separator in _SEPARATORS:
-            titles = _split_header(line[:100_000].replace("\0", ""), separator)
-            found = {_name_and_unit(title)[0] for title in titles} & units.keys()
-            is_prose = (
-                separator == " "
-                and (line.startswith("#") or "," in line)
-                and 2 * len(found) < len(titles)
+    def table(self) -> Table:
+        header, columns, lines = self._cells()
+        self.raw = raw = Table(
+            str(self.path),
+            header.titles,
+            {name: columns[column.place] for name, column in header.known.items()},
+            {},
+            [],
+            lines,
+            [self.origin],
+            np.zeros(len(lines), int),
+        )
+        names = {column.place: name for name, column in header.known.items()}
+        others: dict[str, NDArray] = {}
+        for place, title in enumerate(header.titles):
+            if place not in names and (title or "".join(columns[place]).strip()):
+                others[title if title and title not in others else f"{title}_{place + 1}"] = (
+                    columns[place]
+                )
+        known: dict[str, NDArray] = {
+            name: self._names(name) for name in raw.known if self.wanted.units[name] == TEXT
+        }
+        dated = False
+        if (times := self._written_times(header)) is not None:
+            known["time"], dated = times
+            written = [raw.known[name] for name in ("date", "time") if name in raw]
+            others["date" if dated else "elapsed"] = sum(
+                (" " + column for column in written[1:]), written[0]
             )
-            rank = (found >= set(required), len(found), number)
-            if found and not is_prose and rank > best[0]:
-                best = (rank, separator, titles)
-        if best[0][0] and number > best[0][2] and re.match(r'[\s"]*[-+.\d]', line):
-            break  # the data have begun
-    (complete, _, number), separator, titles = best
-    if not titles:
-        raise InputError(
-            f"{path}: no header in its first {MAX_HEADER_LINE} lines. Above the data, add a line "
-            f"that names the columns, among {', '.join(units)}."
+        elif "date" in raw:  # a mere label, beside elapsed times
+            others[header.known["date"].title] = raw.known["date"]
+        known |= self._numbers(header, [name for name in raw.known if name not in (*known, "date")])
+        unused = [
+            title for place, title in enumerate(header.titles) if title and place not in names
+        ]
+        titles = [names.get(place, title) for place, title in enumerate(header.titles)]
+        return dataclasses.replace(
+            raw, header=titles, known=known, others=others, unused=unused, dated=dated, crs=self.crs
         )
-    if not complete:
-        missing = [name for name in required if name not in (_name_and_unit(t)[0] for t in titles)]
-        raise InputError(
-            f"{path}, line {number}: no column is named {missing[0]}; the columns are "
-            f"{shorten(', '.join(titles), 200)}. Rename one, or add it."
+
+    def _cells(self) -> tuple[Header, list[NDArray], Indices]:
+        lines, header = self._lines()
+        known = header.known
+        numeric = {c.place: name for name, c in known.items() if self.wanted.units[name] != TEXT}
+        lines, numbers = cells.data_lines(lines, header, 0 not in numeric)
+        first = split_line(lines[0], header.separator) if lines else []
+        if header.separator == " " and lines:
+            first = re.findall(r"[(\[][^()\[\]]*[)\]]|\S+", lines[0])
+        if len(first) > max(numeric, default=len(first)) and self._are_units(first, numeric):
+            for place, name in numeric.items():
+                unit = first[place].strip("()[] ").removeprefix("-") or known[name].unit
+                known[name] = Column(place, known[name].title, unit)
+            header = dataclasses.replace(header, line=numbers[0])
+            lines, numbers = lines[1:], numbers[1:]
+        if not lines:
+            raise InputError(f"{self.path}: has no rows below its header. Add the data.")
+        top, bottom = ((split_line(lines[i], header.separator) or [""])[0] for i in (0, -1))
+        if bottom != top and _SUMMARY.fullmatch(bottom):
+            raise InputError(
+                f"{self.origin} {numbers[-1]}: {bottom!r} is a summary, not a row of data. "
+                "Remove it."
+            )
+        as_floats = [
+            place
+            for place, name in numeric.items()
+            if name != "date" and self.source.decimal != ","
+        ]
+        return header, *cells.split_columns(self.path, lines, numbers, header, as_floats)
+
+    def _lines(self) -> tuple[list[str], Header]:
+        suffix = self.path.suffix.lower()
+        if suffix in _OTHER_FORMATS:
+            raise InputError(f"{self.path}: is not a table. Export it as CSV, .xlsx or GeoJSON.")
+        if suffix in workbook.SUFFIXES:
+            return self._sheet()
+        if self.source.sheet:
+            raise InputError(f"{self.path}: is not a workbook, and has no sheets. Remove sheet.")
+        if suffix in geojson.SUFFIXES:
+            features = geojson.Features.read(self.source)
+            self.origin, self.crs = f"{self.path}, point", features.crs(self.frame)
+            titles, *points = features.as_table()
+            names = split_line(titles, "\t")
+            return points, Header("\t", 0, names, self.wanted.known(str(self.path), names))
+        text = read_text(self.path, MAX_MEGABYTES, self.source.encoding or "utf-8").split("\n")
+        return text, find_header(text, self.wanted)
+
+    def _sheet(self) -> tuple[list[str], Header]:
+        found, errors = {}, []
+        for name, lines in workbook.read_sheets(self.path, self.source.sheet).items():
+            try:
+                found[name] = lines, find_header(lines, self.wanted)
+            except InputError as error:
+                errors.append(error)
+        if not found:
+            raise min(errors, key=lambda error: "no header" in str(error), default=InputError())
+        # A sheet of notes may mention our columns, but not each in a cell of its own.
+        found = {
+            name: sheet for name, sheet in found.items() if sheet[1].separator == "\t"
+        } or found
+        if len(found) > 1:
+            raise InputError(
+                f"{self.path}: the sheets {', '.join(found)} all have our columns. Beside the "
+                'file\'s name, choose one with sheet = "...".'
+            )
+        name, (lines, header) = found.popitem()
+        self.origin = f"{self.path}, sheet {name}, row"
+        return lines, header
+
+    def _are_units(self, row: list[str], numeric: Mapping[int, str]) -> bool:
+        given = [row[place] for place in numeric]
+        return any(given) and all(
+            re.fullmatch(r"-?|[(\[]?(1/|[^\W\d]|°).*|[(\[]-[)\]]", cell)
+            and cell.lower() not in self.blanks - {"", "-"}
+            and not dates.looks_like_date(cell)
+            for cell in given
         )
-    return separator, number, titles
 
+    def _names(self, name: str) -> NDArray[np.str_]:
+        column = self.raw.known[name]
+        if column.dtype.kind == "O":
+            lengths = np.fromiter(map(len, column), int)
+            self.raw.require(
+                lengths <= MAX_NAME_LENGTH,
+                name,
+                f"is over {MAX_NAME_LENGTH} characters. Shorten it",
+            )
+        return np.strings.strip(column.astype(str, copy=False))
 
-def _known_columns(where: str, header: list[str], units: Mapping[str, str]) -> dict[str, int]:
-    known: dict[str, int] = {}
-    for place, title in enumerate(header):
-        name, unit = _name_and_unit(title)
-        if name in known:
-            raise InputError(f"{where}: two columns are named {name}. Remove or rename one.")
-        if name not in units:
-            continue
-        if (
-            unit
-            and units[name] not in ("", TEXT)
-            and unit not in _SPELLINGS.get(units[name], {units[name]})
-        ):
-            raise InputError(f"{where}: {title!r} must be in {units[name]}. Convert the column.")
-        known[name] = place
-    return known
+    def _written_times(self, header: Header) -> tuple[Array, bool] | None:
+        """In days, if times are written as dates or as h:mm:ss; and whether they are dates."""
+        raw, form = self.raw, self.source.date_format
+        if "time" not in self.wanted.units or not ("time" in raw or "date" in raw):
+            return None
+        if "time" in raw and raw.known["time"].dtype.kind == "f":
+            return None
 
+        def written(name: str) -> list[str]:
+            stripped = (cell.strip() for cell in raw.known[name].tolist())
+            return ["" if cell.lower() in self.blanks else cell for cell in stripped]
 
-def _rows(
-    path: str | Path, text: str, separator: str, header_line: int, starts_with_text: bool
-) -> Iterator[tuple[int, list[str]]]:
-    """The line and the cells of each row below the header, but for blank ones and comments."""
-    lines: Iterator[str] = itertools.islice(io.StringIO(text), header_line, None)
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    else:  # a strict reader, which notices unclosed quotes, takes no padding after a closed one
-        padding = re.compile(f'" +(?={re.escape(separator)}|$)')
-        lines = (padding.sub('"', line) for line in lines)
-    # "#N/A" and "#DIV/0!" are a spreadsheet's values, and "#3" can name a site.
-    site = r"|\d+[,;\t|]" if starts_with_text else ""
-    comment = re.compile(rf"\s*#(?!N/A|[A-Z/0]+[!?]{site})")
-    lines = ("" if comment.match(line) else line for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = header_line + 1
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            if any(cells):
-                yield line, cells
-            line = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from None
+        moments = written("time" if "time" in raw else "date")
+        first = next(filter(None, moments), "")
+        if "time" in raw and not dates.looks_like_date(first):
+            return None
+        if "time" in raw and dates.is_clock(first):
+            if (
+                "elapsed" in plain(header.known["time"].title)
+                or self._unit_key("time") == "h:mm:ss"
+            ):
+                days = np.array([dates.duration_days(cell) for cell in moments])
+                raw.require(~np.isinf(days), "time", "is not h:mm:ss. Correct it")
+                return days, False
+            raw.require(
+                np.array([not cell or "date" in raw for cell in moments]),
+                "time",
+                "may be the time of day, or the time elapsed. Add a column named date; or, beside "
+                'the file\'s name, set units = { time = "h:mm:ss" }',
+            )
+            # A workbook's date carries a midnight of its own.
+            days_written = (day.removesuffix(" 00:00:00") for day in written("date"))
+            moments = [
+                f"{day} {clock or '?'}" if day or clock else ""
+                for day, clock in zip(days_written, moments, strict=True)
+            ]
+        return dates.elapsed_days(moments, self.start, form, raw.where), True
 
+    def _numbers(self, header: Header, names: list[str]) -> dict[str, Array]:
+        raw = self.raw
+        texts = [raw.known[name] for name in names if raw.known[name].dtype.kind != "f"]
+        mark = self.source.decimal or cells.decimal_mark(texts, raw.where)
+        found = {}
+        for name in names:
+            column = raw.known[name]
+            is_text = column.dtype.kind != "f"
+            values = cells.to_numbers(column, mark, self.blanks) if is_text else column.copy()
+            raw.require(
+                ~np.isinf(values),
+                name,
+                "is not a number. Correct it, leave the cell empty, or list it in fill_values",
+            )
+            if self.fills and name not in ("x", "y", "time"):
+                values[np.isin(values, self.fills)] = np.nan
+            found[name] = values
 
-def _is_row_of_units(cells: list[str], known: Mapping[str, int]) -> bool:
-    return all(
-        re.fullmatch(r"-?|[(\[]?[^\W\d].*", cells[place]) for place in known.values()
-    ) and not any(cells[place].lower() in _BLANKS - {"", "-"} for place in known.values())
+        stated = {name: header.known[name].unit for name in names}
+        if "x" in found and "y" in found:
+            self._project(found, header)
+        for name in names:
+            if self.crs and name in ("x", "y"):
+                continue
+            if (scale := self._factor(name, stated, header)) != 1:
+                is_kept = is_fill(found[name]) & (name not in ("x", "y"))
+                found[name] = np.where(is_kept, found[name], found[name] * scale)
+        if self.start and "time" in found and not (stated["time"] or self._unit_key("time")):
+            raw.require(
+                ~((found["time"] > _SERIAL_DATES[0]) & (found["time"] < _SERIAL_DATES[1])),
+                "time",
+                "may be a spreadsheet's serial number of a date. Format the column as dates, or "
+                "state its unit, as in time (d)",
+            )
+        return found
 
+    def _project(self, found: dict[str, Array], header: Header) -> None:
+        x = header.known["x"]
+        if plain(x.title).startswith("lon") or x.unit.lower().startswith(("deg", "°")):
+            self.crs = self.crs or LONGITUDE_LATITUDE
+        if self.crs:
+            points = np.column_stack([found["x"], found["y"]])
+            found["x"], found["y"] = self.frame.project(points, self.crs, self.path).T
 
-def _fit_row(where: str, cells: list[str], header: list[str], separator: str) -> list[str]:
-    """Empty columns at the end may come and go. Any other difference could shift the values."""
-    if separator != " " and not any(cells[len(header) :]) and not any(header[len(cells) :]):
-        return (cells + [""] * len(header))[: len(header)]
-    if len(cells) < len(header):
-        remedy = "Write NaN for a missing value, and start a line of notes with #"
-    elif separator == ",":
-        remedy = "If the numbers have decimal commas, separate the columns with semicolons"
-    else:
-        remedy = "Name every column, and quote text that holds the separator"
-    raise InputError(
-        f"{where}: has {len(cells)} cells, but the header has {len(header)}. {remedy}."
-    )
+    def _unit_key(self, name: str) -> str:
+        return {plain(n): unit for n, unit in (self.source.units or {}).items()}.get(
+            plain(name), ""
+        )
 
+    def _factor(self, name: str, stated: Mapping[str, str], header: Header) -> float:
+        wanted, unit, given = self.wanted.units[name], stated[name], self._unit_key(name)
+        where = f"{self.origin} {max(header.line, 1)}: {header.known[name].title!r}"
+        if not wanted:
+            return 1.0
+        if not (given or unit):
+            # An sd with no unit of its own has that of its readings, and y that of x.
+            peers = {"y": ["x"], "sigma": [n for n in stated if self._is_reading(n, wanted)]}
+            own = peers.get(name, [name.removeprefix("sigma_")])
+            scales = {self._factor(n, stated, header) for n in own if n in stated and n != name}
+            if len({abs(scale) for scale in scales}) > 1:
+                raise InputError(f"{where} has no unit, and the readings have several. State it.")
+            return abs(scales.pop()) if scales else 1.0
+        try:
+            scale = units.factor(given or unit, wanted)
+        except InputError as error:
+            raise InputError(
+                f"{where}: {error}, here or with units = {{ {name} = ... }}."
+            ) from None
+        is_twice = given and not units.split_quantity(given) and units.fits(unit, wanted)
+        if is_twice and abs(scale / units.factor(unit, wanted) - 1) > 1e-9:
+            raise InputError(f"{where} is in {unit}, but units says {given}. Correct one.")
+        return scale
 
-def _decimal_mark(
-    path: str | Path, rows: list[list[str]], lines: list[int], places: list[int]
-) -> str:
-    """A point or a comma, for the whole file. The other may then group thousands."""
-    if not any("," in row[place] for row in rows for place in places):
-        return "."
-    cells = [(line, row[place]) for line, row in zip(lines, rows, strict=True) for place in places]
-    marked = [
-        (line, cell) for line, cell in cells if re.fullmatch(r"[^a-df-z]*[.,][^a-df-z]*", cell)
-    ]
-    for mark, other in (".,", ",."):
-        grouped = [cell for _, cell in marked if other in cell]
-        # 1,250 could be either. 1,250.5 and 1,250,000 settle it, and so does 1,25.
-        if grouped:
-            fits = all(_GROUPED[mark].fullmatch(cell) for cell in grouped)
-            if fits and any(mark in cell or cell.count(other) > 1 for cell in grouped):
-                return mark
-        elif not marked or not all(_GROUPED[other].fullmatch(cell) for _, cell in marked):
-            return mark
-    line, cell = next((line, cell) for line, cell in marked if "," in cell)
-    raise InputError(
-        f"{path}, line {line}: the comma in {shorten(cell)!r} may mark decimals or thousands. "
-        "Write all numbers in the file with a decimal point and no thousands mark."
-    )
+    def _is_reading(self, name: str, unit: str) -> bool:
+        is_other = name in ("x", "y", "patch_radius") or name.startswith("sigma")
+        return self.wanted.units[name] == unit and not is_other

@@ -1,23 +1,42 @@
 """Reading users' text files."""
 
 import difflib
+import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from geobayes.errors import InputError
 
 
-def read_text(path: str | Path, max_megabytes: float) -> str:
+def check_size(path: str | Path, max_megabytes: float) -> None:
+    """Refuses what is not a readable file within the limit, without reading it."""
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(int(max_megabytes * 1e6) + 1)
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: is not UTF-8 text. Save it with the encoding UTF-8.") from None
+        with open(path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    if len(text) > max_megabytes * 1e6:
+    if size > max_megabytes * 1e6:
         raise InputError(f"{path}: is over the limit of {max_megabytes:g} MB. Thin it out.")
-    return text
+
+
+def read_text(path: str | Path, max_megabytes: float, encoding: str | None = None) -> str:
+    """`encoding` is None for a kind of file that must be UTF-8."""
+    check_size(path, max_megabytes)
+    try:
+        with open(path, encoding=encoding or "utf-8") as file:
+            # A pipe or a device has no size to check.
+            text = file.read(-1 if os.path.isfile(path) else int(max_megabytes * 1e6))
+            if file.read(1):
+                raise InputError(f"{path}: is over the limit of {max_megabytes:g} MB.")
+    except UnicodeError:
+        name = (encoding or "utf-8").upper()
+        other = ', or name its encoding beside the file, as in encoding = "cp1252" or "utf-16"'
+        raise InputError(
+            f"{path}: is not {name} text. Save it with the encoding {name}{other * bool(encoding)}."
+        ) from None
+    except LookupError:
+        raise InputError(f'{path}: {encoding!r} is not an encoding. Try "cp1252".') from None
+    return text.removeprefix("\N{BYTE ORDER MARK}")
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
@@ -34,7 +53,6 @@ def find_name(name: str, known: Collection[str], kind: str) -> str:
     """The known name that this one is, but for letter case."""
     matches = [name] if name in known else [k for k in known if k.casefold() == name.casefold()]
     if len(matches) != 1:
-        raise InputError(
-            f"there is no {kind} named {name!r}. Use one of: {', '.join(known) or '(none)'}."
-        )
+        listed = shorten(", ".join(known), 300) or "(none)"
+        raise InputError(f"there is no {kind} named {name!r}. Use one of: {listed}.")
     return matches[0]

@@ -1,0 +1,96 @@
+"""Readings as they were saved, in one file or several, as one table with a row for each."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from aquifer_inverse.schema import AquiferCase, ReadingsFile
+from aquifer_inverse.well_sites import Sites
+from geobayes import InputError
+from geobayes.app.headers import name_and_unit, plain
+from geobayes.app.keys import FileFormat
+from geobayes.app.tables import TEXT, Table
+
+QUANTITIES = ("head", "drawdown")
+_LENGTHS = ("x", "y", "patch_radius", *QUANTITIES, "sigma", "sigma_head", "sigma_drawdown")
+_LONG = {"site": TEXT, "test": TEXT} | dict.fromkeys(_LENGTHS, "m")
+
+
+def read_series(case: AquiferCase, sites: Sites) -> Table:
+    keys, tables = case.observations, []
+    for part in keys.files or [ReadingsFile.model_construct(file=keys.file)]:
+        source = part.model_copy(update=keys.format_keys() | part.format_keys())
+        if keys.quantity and not (part.site or part.x is not None):
+            table = _read_wide(source, keys.quantity, case, sites)
+        else:
+            table = _read(source, _LONG, case, sites)
+        for name in ("site", "x", "y", "test", "sigma"):
+            if (value := getattr(part, name)) is None:
+                continue
+            if name in table:
+                raise InputError(
+                    f"{table.path}: has a column for {name}, and so has its entry in "
+                    "observations.files. Remove the key."
+                )
+            table = table.with_columns(**{name: np.full(len(table), value)})
+        if part.x is not None and "site" not in table:
+            table = table.with_columns(site=np.full(len(table), part.file.stem))
+        tables.append(_placed(table, sites, keys.skip_sites))
+    has_readings = [any(name in table for name in QUANTITIES) for table in tables]
+    if any(has_readings) and not all(has_readings):
+        raise InputError(
+            f"{tables[has_readings.index(False)].path}: has no column named head or drawdown, "
+            'unlike the other files. Say which it is, with columns = { head = "..." }.'
+        )
+    return Table.join(tables)
+
+
+def read_candidates(case: AquiferCase, sites: Sites) -> Table:
+    assert case.candidates is not None
+    return _placed(_read(case.candidates, _LONG, case, sites), sites, [])
+
+
+def _read(source: FileFormat, units: dict[str, str], case: AquiferCase, sites: Sites) -> Table:
+    time = {} if case.aquifer.steady else {"time": "d"}
+    return Table.read(source, time | units, list(time), frame=sites.frame, start=case.start)
+
+
+def _placed(table: Table, sites: Sites, skipped: list[str]) -> Table:
+    missing = [axis for axis in "xy" if axis not in table]
+    if len(missing) == 1 or (missing and "site" not in table):
+        raise InputError(
+            f"{table.path}: no column is named {missing[0]}, so the readings have no place. Add x "
+            'and y; or a column named site, with sites = "..." in the case. If each site has its '
+            'own column, set observations.quantity to "head" or "drawdown".'
+        )
+    return sites.place(table, skipped)
+
+
+def _read_wide(source: FileFormat, quantity: str, case: AquiferCase, sites: Sites) -> Table:
+    """From a table with a column for each site."""
+    others = {"test": TEXT, "sigma": "m"}
+    skipped = case.observations.skip_sites
+    names = [n for n in (*sites.places, *skipped) if plain(n) not in ("time", "date", *others)]
+    table = _read(source, dict.fromkeys(names, "m") | others, case, sites)
+    present = [name for name in table.header if name in table and name in names]
+    # A logger's other channels are passed over, but not a site that is misspelt or has no place.
+    shapes = {_shape(name) for name in present}
+    strays = [title for title in table.unused if _shape(name_and_unit(title)[0]) in shapes]
+    if strays or not present:
+        raise InputError(
+            f"{table.path}: observations.quantity asks for a column for each site, but "
+            f"{(strays or table.unused or ['time'])[0]!r} is none of the case's sites. List it "
+            'in the table that sites = "..." names, or in observations.skip_sites.'
+        )
+    long = table.with_columns(**dict.fromkeys(present)).subset(
+        np.arange(len(table)).repeat(len(present))
+    )
+    values = np.column_stack([table.coordinates(name) for name in present]).ravel()
+    columns = {"site": np.tile(present, len(table)), quantity: values}
+    return dataclasses.replace(long, header=["site", *table.header]).with_columns(**columns)
+
+
+def _shape(name: str) -> str:
+    """What P1, p-2 and P13b share."""
+    return re.sub(r"\d.*", "0", re.sub(r"[\W_]", "", name.casefold()))

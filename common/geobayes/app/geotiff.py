@@ -1,0 +1,77 @@
+"""Fields on triangles, as GeoTIFF files for a GIS."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from geobayes.app.crs import Frame, as_wkt
+from geobayes.arrays import Array, Indices
+
+FILES = ("posterior_mean.tif", "posterior_sd.tif", "conductivity.tif", "basal_drag.tif")
+DEFAULT_SIDE, MAX_PIXELS = 1500, 25_000_000
+
+
+@dataclass(frozen=True)
+class Layer:
+    title: str
+    unit: str
+    values: Array  # at each point
+
+
+@dataclass(frozen=True)
+class MapLayers:
+    points: Array
+    triangles: Indices
+    layers: Mapping[str, Layer]  # by file name
+    view: tuple[Array, Array] | None = None  # the lowest corner and the highest; by default, all
+
+
+def write_geotiffs(folder: Path, chart: MapLayers, frame: Frame, pixel: float | None) -> float:
+    """North is up, and a pixel holds the value at its centre, or NaN. Returns the pixels' size."""
+    import rasterio
+    from rasterio.features import rasterize
+
+    corners = chart.points[chart.triangles]
+    low, high = chart.view or (corners.min(axis=(0, 1)), corners.max(axis=(0, 1)))
+    in_view = ((corners.max(axis=1) > low) & (corners.min(axis=1) < high)).all(axis=1)
+    sides = corners[:, 1:] - corners[:, :1]
+    shown = in_view & (np.linalg.det(sides) != 0)
+    triangles, corners, sides = chart.triangles[shown], corners[shown], sides[shown]
+    if pixel is None:
+        fine = np.median(np.linalg.norm(sides, axis=2).min(axis=1)) / 4
+        pixel = float(f"{max(fine, (high - low).max() / DEFAULT_SIDE):.2g}")
+    while np.prod((high - low) / pixel + 2) > MAX_PIXELS:
+        pixel *= 2
+
+    west, north = pixel * np.floor(low[0] / pixel), pixel * np.ceil(high[1] / pixel)
+    shape = int(np.ceil((north - low[1]) / pixel)), int(np.ceil((high[0] - west) / pixel))
+    transform = rasterio.Affine(pixel, 0, west, 0, -pixel, north)
+    polygons = ({"type": "Polygon", "coordinates": [[*c, c[0]]]} for c in corners.tolist())
+    owner = rasterize(
+        zip(polygons, range(len(corners)), strict=True),
+        shape,
+        fill=-1,
+        transform=transform,
+        dtype="int32",
+    )
+    inverse = np.linalg.inv(sides)
+    profile = {"height": shape[0], "width": shape[1], "count": 1, "dtype": "float32"}
+    profile |= {"crs": as_wkt(frame), "transform": transform, "nodata": np.nan}
+    for name, layer in chart.layers.items():
+        values = layer.values[triangles]
+        gradients = np.einsum("cij,cj->ci", inverse, values[:, 1:] - values[:, :1])
+        grid = np.full(shape, np.nan, np.float32)
+        for row, cells in enumerate(owner):
+            (columns,) = np.nonzero(cells >= 0)
+            cell = cells[columns]
+            centres = np.column_stack(np.broadcast_arrays(columns + 0.5, -row - 0.5)) * pixel
+            offsets = centres + np.array([west, north]) - corners[cell, 0]
+            grid[row, columns] = values[cell, 0] + (gradients[cell] * offsets).sum(axis=1)
+        with rasterio.open(folder / name, "w", "GTiff", compress="deflate", **profile) as file:
+            file.write(grid, 1)
+            file.descriptions, file.units = [layer.title], [layer.unit]
+    return pixel

@@ -1,0 +1,267 @@
+"""Finding a table's header, and which of its columns are ours."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from geobayes.app import units
+from geobayes.app.keys import DataFile
+from geobayes.app.text import shorten
+from geobayes.errors import InputError
+
+MAX_HEADER_LINE = 1000
+MAX_COLUMNS = 5000
+MAX_LINE_LENGTH = 100_000
+
+_MAX_NUMBERS_ABOVE = 50  # lines that start like data, in a logger's preamble
+
+TEXT = "text"  # in place of a unit, for a column of names
+SEPARATORS = (",", ";", "\t", "|", " ")
+# Other names for a column, which count where the file lacks ours.
+_OTHER_NAMES = {
+    "x": ("easting", "longitude", "lon", "long"),
+    "y": ("northing", "latitude", "lat"),
+    "site": ("name", "well", "piezometer", "station", "well_id", "site_id", "id"),
+    "time": ("elapsed_time", "elapsed"),
+    "date": ("datetime", "date_time", "date/time", "date_and_time", "timestamp"),
+}
+_NAME_AND_UNIT = re.compile(r"([^(\[]*)(?:[(\[](.*)[)\]])?")
+_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[-+\d.,eEdD:/T]*( \d+:\d.*)?")
+
+
+@dataclass(frozen=True)
+class Column:
+    place: int
+    title: str
+    unit: str  # as the file states it
+
+
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    line: int  # the last one above the data, counted from 1
+    titles: list[str]
+    known: dict[str, Column]  # by our names
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Our columns, each with its unit ("" for any), and the keys that describe the file."""
+
+    source: DataFile
+    units: Mapping[str, str]
+    required: Sequence[str]
+
+    def __post_init__(self) -> None:
+        for key in ("columns", "units"):
+            given = getattr(self.source, key)
+            for name in given if isinstance(given, dict) else ():
+                if plain(name) not in self.names:
+                    raise InputError(
+                        f"{self.source.file}: {key}.{shorten(name)} is not one of our columns, "
+                        f"which stand left of the =: {shorten(', '.join(self.units), 200)}."
+                    )
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        return {plain(name): name for name in self.units}
+
+    @cached_property
+    def renamed(self) -> dict[str, str]:
+        """The file's titles, by our names."""
+        columns = self.source.columns
+        given = columns.items() if isinstance(columns, dict) else ()
+        return {self.names[plain(name)]: title for name, title in given}
+
+    def missing(self, found: Mapping[str, object]) -> list[str]:
+        present = {*found, *["time"] * ("date" in found)}
+        return [name for name in (*self.required, *self.renamed) if name not in present]
+
+    def match(self, titles: Sequence[str]) -> dict[str, list[Column]]:
+        """The columns that could be each of ours. A name by itself beats one with an ending."""
+        by_title: dict[str, list[Column]] = {}
+        by_stem: dict[str, list[Column]] = {}
+        for place, title in enumerate(titles):
+            name, unit = (plain(title), "") if plain(title) in self.names else name_and_unit(title)
+            by_title.setdefault(name, []).append(Column(place, title, unit))
+            for stem, ending in () if unit else _endings(name):
+                by_stem.setdefault(stem, []).append(Column(place, title, ending))
+
+        def named(name: str, unit: str) -> list[Column]:
+            stems = () if unit == TEXT or name in by_title else by_stem.get(name, ())
+            return by_title.get(name) or [c for c in stems if not unit or units.fits(c.unit, unit)]
+
+        found = {}
+        for ours, title in self.renamed.items():
+            columns = named(name_and_unit(title)[0], self.units[ours])
+            columns = [c for c in columns if plain(c.title) == plain(title)] or columns
+            found[ours] = [self._with_ending(column, ours) for column in columns]
+        taken = {column.place for columns in found.values() for column in columns}
+        spellings = [(self.names[name], name) for name in by_title | by_stem if name in self.names]
+        spellings += [(ours, name) for ours, names in _OTHER_NAMES.items() for name in names]
+        for ours, name in spellings:
+            if ours in self.units and ours not in self.renamed and not found.get(ours):
+                found[ours] = [c for c in named(name, self.units[ours]) if c.place not in taken]
+                taken |= {column.place for column in found[ours]}
+        found = {name: columns for name, columns in found.items() if columns}
+        # A distance in x does not pair with a latitude or a northing, nor a longitude with nothing.
+        x, y = (axis in found and self._is_other_name(axis, found[axis][0]) for axis in "xy")
+        if x != y and "x" in found:
+            del found["x" if x else "y"]
+        return found
+
+    def _is_other_name(self, ours: str, column: Column) -> bool:
+        return ours not in self.renamed and plain(column.title).startswith(_OTHER_NAMES[ours])
+
+    def _with_ending(self, column: Column, ours: str) -> Column:
+        """A column that goes by another name keeps the unit at the end of it."""
+        wanted = self.units[ours]
+        endings = _endings(plain(column.title)) if wanted not in ("", TEXT) else []
+        unit = column.unit or next((u for _, u in endings if units.fits(u, wanted)), "")
+        return Column(column.place, column.title, unit)
+
+    def known(self, where: str, titles: Sequence[str]) -> dict[str, Column]:
+        if len(titles) > MAX_COLUMNS:
+            raise InputError(f"{where}: has over {MAX_COLUMNS} columns. Remove some.")
+        found = self.match(titles)
+        if missing := self.missing(found):
+            name = self.renamed.get(missing[0], missing[0])
+            raise InputError(
+                f"{where}: no column is named {name}; the columns are "
+                f"{shorten(', '.join(titles), 200)}. Add it, or say which it is beside the "
+                f'file\'s name: columns = {{ {missing[0]} = "..." }}.'
+            )
+        for name, columns in found.items():
+            if len(columns) > 1:
+                raise InputError(f"{where}: two columns are named {name}. Remove or rename one.")
+        return {name: columns[0] for name, columns in found.items()}
+
+
+def plain(name: str) -> str:
+    """A name, but for its letter case and what joins its words."""
+    return re.sub(r"[\s,-]+", "_", name.strip().casefold())
+
+
+def name_and_unit(title: str) -> tuple[str, str]:
+    match = _NAME_AND_UNIT.fullmatch(title.strip())
+    return (plain(match[1]), (match[2] or "").strip()) if match else (plain(title), "")
+
+
+def _endings(name: str) -> list[tuple[str, str]]:
+    """Each way to read a name such as time_min or head/cm as a stem and a unit."""
+    joints = list(re.finditer("_in_|_?/_?|_", name[:100]))
+    splits = [(name[: j.start()], units.unit_in_name(name[j.end() :])) for j in joints]
+    return [(stem, unit) for stem, unit in splits if unit]
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    line = line[:MAX_LINE_LENGTH].replace("\0", "")
+    if separator == " ":  # a unit belongs to the name before it
+        titles = re.findall(r'"[^"]*"|[^\s(\[]+(?:\s*[(\[][^()\[\]]*[)\]])?', line)
+        return [title.strip('"') for title in titles]
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _titles(line: str, separator: str) -> list[str]:
+    return split_line(line.lstrip("#% "), separator)  # NumPy and MATLAB write it as a comment
+
+
+def find_header(lines: Sequence[str], wanted: Wanted) -> Header:
+    """A title above the table may mention our columns too, so the header is the line with the
+    most known names before the data begin, and the last of those.
+    """
+    if isinstance(wanted.source.columns, list):
+        return _given_header(lines, wanted, wanted.source.columns)
+    best: tuple[tuple[bool, int, int], str, list[str]] = ((False, 0, 0), "", [])
+    numeric: list[int] = []
+    numbers_seen = 0
+    for number, line in enumerate(lines[:MAX_HEADER_LINE], 1):
+        if best[0][0] and _is_data(line, best[1], numeric):
+            break
+        if (numbers_seen := numbers_seen + _is_data(line, ",", [])) > _MAX_NUMBERS_ABOVE:
+            break
+        for separator in SEPARATORS:
+            titles = _titles(line, separator)
+            found = wanted.match(titles[: MAX_COLUMNS + 1])
+            is_prose = (
+                separator == " "
+                and (line.startswith("#") or "," in line)
+                and 2 * len(found) < len(titles)
+            )
+            rank = (not wanted.missing(found), len(found), number)
+            if found and not is_prose and rank > best[0]:
+                best = (rank, separator, titles)
+                numeric = [c[0].place for name, c in found.items() if wanted.units[name] != TEXT]
+    (_, _, number), separator, titles = best
+    if not titles:
+        raise InputError(
+            f"{wanted.source.file}: no header above the data names any of "
+            f"{shorten(', '.join(wanted.units), 200)}. Add one; or beside the file's name, list "
+            'the columns in order, columns = ["...", "..."], or say which is which, '
+            f'columns = {{ {next(iter([*wanted.required, *wanted.units]))} = "..." }}.'
+        )
+    known = wanted.known(f"{wanted.source.file}, line {number}", titles)
+    # A header that was typed in later, such as "# time, head", need not be spaced like the data.
+    below = (line for line in lines[number : number + MAX_HEADER_LINE] if line.strip())
+    first = next((line for line in below if not line.lstrip().startswith("#")), "")
+    if len(split_line(first, separator)) == 1:
+        fitting = (s for s in SEPARATORS if len(split_line(first, s)) == len(titles))
+        separator = next(fitting, separator)
+    return Header(separator, number, titles, known)
+
+
+def _is_data(line: str, separator: str, numeric: Sequence[int]) -> bool:
+    cells = split_line(line, separator) if numeric and not line.lstrip().startswith("#") else []
+    return bool(re.match(r'[\s"]*[-+.\d]', line)) or any(
+        _NUMBER.fullmatch(cells[place]) for place in numeric if place < len(cells)
+    )
+
+
+def _given_header(lines: Sequence[str], wanted: Wanted, names: list[str]) -> Header:
+    """The data begin with the first row of numbers. A header above it still lends its units."""
+    known = wanted.known(f"{wanted.source.file}: columns", names)
+    numeric = [column.place for name, column in known.items() if wanted.units[name] != TEXT]
+    above: list[str] = []
+    for number, line in enumerate(lines[:MAX_HEADER_LINE]):
+        below = lines[number + 1] if number + 1 < len(lines) else ""
+        rows: list[tuple[tuple[bool, int, int], str, int]] = []
+        for separator in () if line.lstrip().startswith(("#", "%")) else ";\t|, ":
+            cells = split_line(line, separator)
+            count = sum(bool(_NUMBER.fullmatch(cells[p])) for p in numeric if p < len(cells))
+            is_like_next = len(names) <= len(cells) == len(split_line(below, separator))
+            if count and (
+                is_like_next or 2 * count > len(numeric) or all(map(_NUMBER.fullmatch, cells))
+            ):
+                rows.append(((len(cells) >= len(names), count, -len(rows)), separator, len(cells)))
+        if rows:
+            _, separator, width = max(rows)
+            titles = names + [f"column {place + 1}" for place in range(len(names), width)]
+            return Header(separator, number, titles, _lend_units(known, above, titles, wanted))
+        above += [line] * bool(line.strip())
+    raise InputError(
+        f"{wanted.source.file}: no row of numbers in its first {MAX_HEADER_LINE} lines fits "
+        f"columns = {shorten(str(names), 200)}. List them as the file has them."
+    )
+
+
+def _lend_units(
+    known: dict[str, Column], above: Sequence[str], names: list[str], wanted: Wanted
+) -> dict[str, Column]:
+    """From the last two lines above the data, which may be a header and a row of units."""
+    known = dict(known)
+    splits = (_titles(line, separator) for line in above[-2:] for separator in SEPARATORS)
+    for titles in (titles for titles in splits if len(titles) == len(names)):
+        for name, column in known.items():
+            stem, unit = name_and_unit(titles[column.place])
+            endings = [units.unit_in_name(stem), *(ending for _, ending in _endings(stem))]
+            ours = wanted.units[name]
+            fitting = (e for e in endings if e and ours not in ("", TEXT) and units.fits(e, ours))
+            known[name] = Column(
+                column.place, column.title, column.unit or unit or next(fitting, "")
+            )
+    return known
