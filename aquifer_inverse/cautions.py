@@ -20,6 +20,8 @@ def add_cautions(
     history: History,
     sensors: sparse.csr_array,
     thickness: float,
+    *,
+    reads_heads: bool,
 ) -> None:
     """`sensors` has a row of weights on the dofs for each site that is read."""
     site, heads = aquifer.site, history.heads
@@ -40,13 +42,19 @@ def add_cautions(
 
     if _largest(drift) > max(NOTICEABLE * peak, 1e-3):
         is_scheduled = any(isinstance(b.value, list) for b in site.boundaries)
+        advice = (
+            "An initial head that is out of balance with the boundaries and the recharge biases "
+            'the conductivity: use initial_head = "steady", or read drawdown.'
+        )
         findings.say(
-            "note" if is_scheduled else "bad",
+            "bad" if reads_heads and not is_scheduled else "note",
             f"Without pumping, heads at the sensors drift by up to {_largest(drift):.3g} m. "
             + "The boundaries' schedules cause some or all of that. " * is_scheduled
-            + "An initial head that is out of balance with the boundaries and the recharge biases "
-            'the conductivity: use initial_head = "steady", or read drawdown.'
-            * (not aquifer.starts_balanced),
+            + (
+                advice * (not aquifer.starts_balanced)
+                if reads_heads
+                else "It is no part of drawdown."
+            ),
         )
     if at_edge > NOTICEABLE * peak > 0:
         findings.say(

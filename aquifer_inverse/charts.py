@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aquifer_inverse.properties import quantity_of
+from aquifer_inverse.series import QUANTITIES
 from aquifer_inverse.site import Site
-from aquifer_inverse.survey import QUANTITIES, Survey
+from aquifer_inverse.survey import Survey
 from geobayes.app.study import Chart
 from geobayes.app.text import shorten
 from geobayes.arrays import Array, Indices
@@ -64,7 +65,7 @@ class Map:
         )
 
     def _chart(self, title: str, caption: str, panels: Mapping[str, tuple[Array, str]]) -> Chart:
-        mesh, (low, high) = self.site.elements.mesh, self._view()
+        mesh, (low, high) = self.site.elements.mesh, self.view()
         corners = mesh.points[mesh.cells]
         cells = mesh.cells[
             ((corners.max(axis=1) >= low) & (corners.min(axis=1) <= high)).all(axis=1)
@@ -107,7 +108,7 @@ class Map:
             height,
         )
 
-    def _view(self) -> tuple[Array, Array]:
+    def view(self) -> tuple[Array, Array]:
         points = self.site.elements.mesh.points
         if self.unbounded:
             points = np.vstack([self.sensors, *([[well.x, well.y]] for well in self.site.wells)])

@@ -9,9 +9,11 @@ from aquifer_inverse.balance import History
 from aquifer_inverse.cautions import add_cautions
 from aquifer_inverse.model import AquiferModel
 from aquifer_inverse.properties import cell_means, quantity_of
+from aquifer_inverse.series import QUANTITIES
 from aquifer_inverse.site import Site
-from aquifer_inverse.survey import QUANTITIES, Survey
+from aquifer_inverse.survey import Survey
 from geobayes import Layout
+from geobayes.app.geotiff import Layer, MapLayers
 from geobayes.app.study import Estimate, Findings, MeshFields, single_value
 from geobayes.arrays import Array
 from geobayes.inference.prediction import predict
@@ -66,6 +68,13 @@ class Scene:
             "mean": fields.fields["log_conductivity_mean"],
             "sd": fields.fields["log_conductivity_sd"],
         }
+        mean, sd = (fields.fields[f"log_conductivity_{name}"] for name in ("mean", "sd"))
+        layers = {
+            "posterior_mean.tif": Layer("ln K: ln of m/d", "", mean),
+            "posterior_sd.tif": Layer("sd of ln K", "", sd),
+            "conductivity.tif": Layer("conductivity", "m/d", np.exp(mean)),
+        }
+        findings.map = MapLayers(mesh.points, mesh.cells, layers, self._map.view())
         findings.arrays |= {
             "data/points": sensors.places,
             "data/time": sensors.time,
@@ -117,6 +126,7 @@ class Scene:
             history,
             self._model.site_weights,
             float(np.median(in_cells["thickness"])),
+            reads_heads=survey.reads_heads,
         )
         return findings
 

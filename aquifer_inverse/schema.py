@@ -38,7 +38,7 @@ from geobayes.app.keys import (
     named_file,
     one_of,
 )
-from geobayes.app.priors import Spread
+from geobayes.app.priors import LogSpread, Spread
 
 MAX_WELLS = 500
 MAX_SCHEDULE = 10_000
@@ -245,7 +245,6 @@ class EitherPrior(Spread):
 
 HeadPrior = Annotated[PlainPrior, measured_within(mean="m", sd="m")]
 HeadSpread = Annotated[Spread, measured_within(sd="m")]
-LogSpread = Annotated[Spread, measured_within(sd="")]
 
 
 def _median_in(unit: str) -> pydantic.BeforeValidator:

@@ -80,6 +80,14 @@ class Survey:
         return cls(readings, rows, placed, [f"{table.path}: {n} are left out." for n in notes])
 
     @property
+    def reads_heads(self) -> bool:
+        """A table with no values yet asks for heads, unless it names drawdown alone."""
+        readings = self.readings
+        if len(readings.values):
+            return "head" in readings.quantity
+        return "head" in readings.table or "drawdown" not in readings.table
+
+    @property
     def sensors(self) -> Sensors:
         """One for each reading."""
         position = np.empty(len(self.readings.table), int)

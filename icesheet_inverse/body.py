@@ -12,6 +12,7 @@ from geobayes.arrays import Array, Indices, Mask
 from geobayes.fem.nodes import NodeMesh
 from icesheet_inverse.ends import End
 from icesheet_inverse.footprint import Footprint
+from icesheet_inverse.track import Track
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class IceBody:
     afloat: Mask
     layers: int
     ends: tuple[End | None, ...]  # for each side of the footprint
+    width: Array | None = None  # of a flowline's valley, if its walls hold the ice back
+    track: Track | None = None  # a flowline's course on the map
 
     @property
     def thickness(self) -> Array:

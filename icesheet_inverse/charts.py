@@ -63,8 +63,12 @@ def drag(section: Section, fields: dict[str, Array]) -> Chart:
 
     return Chart(
         "Basal drag",
-        "The drag coefficient times the sliding speed. A flowline has no valley walls, so any drag "
-        "of theirs is counted as the bed's.",
+        "The drag coefficient times the sliding speed. "
+        + (
+            "This flowline has no valley walls, so any drag of theirs is counted as the bed's."
+            if section.width is None
+            else "The valley's walls take a further part of the driving stress."
+        ),
         draw,
         height=2.6,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geobayes import Gaussian
+from geobayes.app.geotiff import Layer, MapLayers
 from geobayes.app.study import Estimate, Findings, MeshFields, single_value
 from geobayes.arrays import Array
 from icesheet_inverse import charts, maps
@@ -91,6 +92,15 @@ class Scene:
             "basal_drag_kpa": bed.fields["basal_drag"],
             "basal_drag_sd_kpa": bed.fields["basal_drag_sd"],
         }
+        if ice.track:
+            columns["easting"], columns["northing"] = ice.track.at(columns["x"]).T
+        if ice.footprint.dimension == 1 and ice.width is None:
+            findings.say(
+                "note",
+                "The inferred drag includes that of the valley walls, if there are any. To tell "
+                "them apart, give geometry.width.",
+            )
+        findings.map = self._map(bed)
         findings.tables["posterior.csv"] = {name: a[ice.covered] for name, a in columns.items()}
         for name, values in zip(ice.footprint.names, self.survey.sensors.places.T, strict=True):
             findings.arrays[f"data/{name}"] = values
@@ -102,6 +112,24 @@ class Scene:
             }
         self._add_charts(findings, estimate)
         return findings
+
+    def _map(self, bed: MeshFields) -> MapLayers | None:
+        ice = self.ice
+        if ice.track:
+            points, triangles = ice.track.ribbon(ice.footprint.axes[0], ice.thickness.max() / 2)
+        elif ice.footprint.dimension == 2:
+            points, triangles = ice.footprint.points, ice.covered_cells
+        else:
+            return None
+        layers = {
+            name: Layer(title, unit, bed.fields[field].repeat(len(points) // len(ice.base)))
+            for name, title, unit, field in (
+                ("posterior_mean.tif", "beta: ln of Pa a/m", "", "beta_mean"),
+                ("posterior_sd.tif", "sd of beta", "", "beta_sd"),
+                ("basal_drag.tif", "basal drag", "kPa", "basal_drag"),
+            )
+        }
+        return MapLayers(points, triangles, layers)
 
     def _add_charts(self, findings: Findings, estimate: Estimate | None) -> None:
         ice, (flow, bed) = self.ice, (findings.meshes[name] for name in ("ice", "bed"))

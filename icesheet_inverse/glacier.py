@@ -96,6 +96,9 @@ class Glacier:
             n = n + n_change
         eta = physics.viscosity(u, log_rate_factor, n)
         body = physics.internal_stress(u, p, v, eta) + physics.incompressibility(u, q)
+        if section.width is not None:
+            width = self._field(section.width, section.column_and_level[:, 0])
+            body += physics.wall_drag(u, v, width, log_rate_factor, n)
         residual = (body + physics.weight(v)) * ufl.dx(degree=4)
         residual += physics.sealed_base(u, p, v, q, normal) * self.ds(BASE, degree=7)
 

@@ -23,9 +23,13 @@ def strain_rate(u: Expr) -> Expr:
 
 def viscosity(u: Expr, log_rate_factor: Expr, n: Expr | float) -> Expr:
     """Glen's law: eta = A^(-1/n) (D:D/2 + eps)^((1 - n)/(2n)) / 2."""
+    return _glen(ufl.inner(strain_rate(u), strain_rate(u)) / 2, log_rate_factor, n)
+
+
+def _glen(strain_rate_squared: Expr, log_rate_factor: Expr, n: Expr | float) -> Expr:
     if isinstance(n, int | float) and n == 1:
         return ufl.exp(-log_rate_factor) / 2
-    squared = ufl.inner(strain_rate(u), strain_rate(u)) / 2 + STRAIN_RATE_FLOOR
+    squared = strain_rate_squared + STRAIN_RATE_FLOOR
     return ufl.exp((-log_rate_factor + (1 - n) / 2 * ufl.ln(squared)) / n) / 2
 
 
@@ -55,6 +59,17 @@ def basal_drag(u: Expr, v: Expr, coefficient: Expr, normal: Expr) -> Expr:
 def sealed_base(u: Expr, p: Expr, v: Expr, q: Expr, normal: Expr) -> Expr:
     """Zero on a smooth base. On flat triangles, it keeps the pressure from pushing still ice."""
     return p * ufl.dot(v, normal) + q * ufl.dot(u, normal)
+
+
+def wall_drag(u: Expr, v: Expr, width: Expr, log_rate_factor: Expr, n: Expr | float) -> Expr:
+    """What the walls of a valley do to the ice on its centre line, as a force on each m^3.
+
+    The shear stress rises evenly from the centre to the walls, where the ice sticks. Glen's law
+    then gives a strain rate at the walls of (n + 1) u / width.
+    """
+    at_wall = (n + 1) * u / width
+    stress = 2 * _glen(ufl.dot(at_wall, at_wall), log_rate_factor, n) * at_wall
+    return ufl.dot(stress, v) / (width / 2)
 
 
 def hydrostatic_load(v: Expr, density: Expr, level: Expr, z: Expr, normal: Expr) -> Expr:

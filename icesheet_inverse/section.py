@@ -43,7 +43,8 @@ class Section(IceBody):
             if isinstance(end, WaterLevel):
                 with blaming(f"ends.{name}"):
                     afloat |= lift(end, side, footprint, base, surface)
-        return cls(footprint, base, surface, afloat, cells[1], ends)
+        width = None if flowline.width is None else np.interp(x, flowline.x, flowline.width)
+        return cls(footprint, base, surface, afloat, cells[1], ends, width, flowline.track)
 
     @property
     def x(self) -> Array:

@@ -1,5 +1,6 @@
 """From an ice case file to the problem that it describes."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -9,20 +10,22 @@ from mpi4py import MPI
 from geobayes import FilterSettings, Gaussian, Groups, Independent, InputError, ModelPair, Posterior
 from geobayes.app import memory
 from geobayes.app.case import blaming, load_case
-from geobayes.app.fields import Places, evaluate
+from geobayes.app.fields import evaluate
+from geobayes.app.maps import frame_of
 from geobayes.app.priors import MAX_LOG_SD, PriorPlan, default_localisation
 from geobayes.app.study import Findings, Inversion, Purpose, Study
 from geobayes.arrays import Array
 from icesheet_inverse import findings
 from icesheet_inverse.body import IceBody
 from icesheet_inverse.ends import Speed, Velocity
-from icesheet_inverse.geometry import build_ice
+from icesheet_inverse.geometry import build_ice, places_in
 from icesheet_inverse.glacier import BETA, GLEN_N_CHANGE, LOG_RATE_CHANGE, Glacier
 from icesheet_inverse.moving_bed import BED_CHANGE
 from icesheet_inverse.physics import PIVOT_STRESS
 from icesheet_inverse.schema import IceCase
 from icesheet_inverse.survey import Survey
 from icesheet_inverse.targets import further_sensors
+from icesheet_inverse.velocity_maps import sample_velocity
 
 # Beta is a logarithm, so a value past this is a drag coefficient given in its place.
 MAX_BETA = 40.0
@@ -39,22 +42,63 @@ class IceStudy(Study):
     ) -> None:
         self.case = case = load_case(IceCase, path, overrides)
         self.notes = []
-        self.section = section = build_ice(case, path)
+        with blaming(path):
+            self.frame = frame = frame_of(case, case.geometry)
+        self.section = section = build_ice(case, path, frame)
         self.frozen = case.sliding.law == "none"
         with blaming(path):
             bed_nodes = section.base_points[section.footprint.node_columns]
-            self._on_bed = Places(section.positions(*bed_nodes.T))
-            self._in_ice = Places(section.positions(*section.body.node_points.T))
+            self._on_bed = places_in(section, bed_nodes, frame)
+            self._in_ice = places_in(section, section.body.node_points, frame)
             self.rate_factor = self._rate_factor()
             self.drag_coefficient = self._drag_coefficient()
             self.priors = self._priors()
-            self.further, self.targets = further_sensors(case, section)
-        self.survey = Survey.read(case.observations.file, section) if case.observations else None
+            self.further, self.targets = further_sensors(case, section, frame)
+            self._check_map()
+        self.survey = self._survey(path)
         with blaming(path):
+            self._set_observed_ends()
             self.verbs = self._verbs(purpose)
         if self.survey and case.observations and "invert" in self.verbs:
             self.survey.readings.noise(case.observations)  # refuses bad sigmas before any solve
         self._take_notes()
+
+    def _check_map(self) -> None:
+        section = self.section
+        if section.track:
+            self.notes += self.frame.check({"geometry.flowline": section.track.vertices})
+            first, last = section.footprint.bounds[:, 0]
+            self.notes.append(
+                f"x is the distance along the flowline, which is {section.track.x[-1]:.0f} m long. "
+                f"It has ice from {first:.0f} to {last:.0f} m."
+            )
+        elif section.footprint.dimension == 2:
+            self.notes += self.frame.check({"geometry": section.footprint.bounds})
+
+    def _survey(self, path: Path) -> Survey | None:
+        if (keys := self.case.observations) is None:
+            return None
+        if keys.file:
+            return Survey.read(keys, self.section, self.frame)
+        with blaming(path):
+            table, note = sample_velocity(keys, self.section, self.frame)
+        self.notes.append(note)
+        return Survey.of(table, self.section, self.frame)
+
+    def _set_observed_ends(self) -> None:
+        section, ends = self.section, list(self.section.ends)
+        for side, (name, end) in enumerate(self.case.ends):
+            if getattr(end, "speed", None) == "observed":
+                x, reach = section.footprint.bounds[side, 0], section.thickness[-side]
+                if self.survey is None or (speed := self.survey.speed_at(x, reach)) is None:
+                    raise InputError(
+                        f"ends.{name}.speed: no velocity is read within a thickness of that end. "
+                        "Give a number."
+                    )
+                ends[side] = Speed(speed)
+                self.notes.append(f"The {name} end moves at the observed {speed:.4g} m/a.")
+        if tuple(ends) != section.ends:
+            self.section = dataclasses.replace(section, ends=tuple(ends))
 
     def _rate_factor(self) -> Array:
         ice = self.case.ice
@@ -163,7 +207,8 @@ class IceStudy(Study):
             ]
             self.notes.append(f"Ice floats, and has no drag, within {' and '.join(spans)} m.")
         if self.survey and self.case.observations:
-            self.notes += self.survey.readings.notes(self.case.observations.sigma)
+            self.notes += self.survey.readings.notes(self.case.observations.one_sigma)
+            self.notes += self.survey.notes
 
     def sizes(self) -> dict[str, int]:
         body = self.section.body
@@ -239,6 +284,8 @@ class IceStudy(Study):
 
 def _is_held_without_drag(ice: IceBody) -> bool:
     """Whether its sides, or bumps in its bed, resist a push along each axis."""
+    if ice.width is not None:
+        return True
     if any(end == "wall" or isinstance(end, Speed | Velocity) for end in ice.ends):
         return True
     bumpy = np.ptp(ice.slopes(ice.base)[ice.covered], axis=0) >= 1e-4

@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobayes import InputError
+from geobayes.app.crs import Frame
+from geobayes.app.keys import FileFormat
 from geobayes.app.readings import Readings
 from geobayes.app.tables import Table
 from geobayes.arrays import Array
 from icesheet_inverse.body import IceBody
 from icesheet_inverse.footprint import Footprint
+from icesheet_inverse.velocity_maps import onto_ice
 
 QUANTITIES = ("vx", "vy", "vz", "speed")
 # A sensor may lie this far past an end, as a share of the length, as rounded positions do.
@@ -78,13 +81,23 @@ class Survey:
     readings: Readings
     sensors: Sensors
     places: Array  # of every row; NaN for one that has neither a place on the ice nor a reading
+    notes: list[str]
 
     @classmethod
-    def read(cls, path: str | Path, section: IceBody) -> Survey:
+    def read(
+        cls, source: str | Path | FileFormat, section: IceBody, frame: Frame | None = None
+    ) -> Survey:
+        """Beside a flowline that is on the map, a table with y has map coordinates."""
+        frame, axes = frame or Frame(), section.footprint.names
+        names = [*section.velocity_names, "speed", *["vy"] * bool(section.track)]
+        units = dict.fromkeys("xy" if section.track else axes, "m") | {"sigma": "m/a"}
+        units |= {prefix + name: "m/a" for name in names for prefix in ("", "sigma_")}
+        return cls.of(Table.read(source, units, axes, frame=frame), section, frame)
+
+    @classmethod
+    def of(cls, table: Table, section: IceBody, frame: Frame) -> Survey:
         axes, quantities = section.footprint.names, [*section.velocity_names, "speed"]
-        units = dict.fromkeys(axes, "m") | {"sigma": "m/a"}
-        units |= {prefix + name: "m/a" for name in quantities for prefix in ("", "sigma_")}
-        table = Table.read(path, units, axes)
+        table, notes = onto_ice(table, section, frame)
         given = np.column_stack([table.coordinates(axis) for axis in axes])
         readings = Readings.of(table, quantities, given, np.zeros(len(given)), np.zeros(len(given)))
         if "speed" in table:
@@ -107,4 +120,12 @@ class Survey:
             on_ice | ~readings.has_reading, "x", "is on bare ground, at its y. Remove the row"
         )
         places[~on_ice] = np.nan
-        return cls(readings, Sensors.at(places[readings.rows], readings.quantity), places)
+        return cls(readings, Sensors.at(places[readings.rows], readings.quantity), places, notes)
+
+    def speed_at(self, x: float, reach: float) -> float | None:
+        """Along a flowline: that of the readings nearest to x, if they are within reach."""
+        is_along = np.isin(self.sensors.quantity, ["vx", "speed"])
+        distance = np.where(is_along, np.abs(self.sensors.x - x), np.inf)
+        if not distance.min(initial=np.inf) <= reach:
+            return None
+        return float(self.readings.values[distance == distance.min()].mean())

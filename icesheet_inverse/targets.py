@@ -4,6 +4,7 @@ import numpy as np
 
 from geobayes import InputError
 from geobayes.app.case import blaming
+from geobayes.app.crs import Frame
 from geobayes.app.readings import candidates_of
 from geobayes.app.study import Targets
 from geobayes.arrays import Array
@@ -13,7 +14,7 @@ from icesheet_inverse.schema import IceCase, Prediction
 from icesheet_inverse.survey import Sensors, Survey
 
 
-def further_sensors(case: IceCase, ice: IceBody) -> tuple[Sensors, Targets]:
+def further_sensors(case: IceCase, ice: IceBody, frame: Frame) -> tuple[Sensors, Targets]:
     axes = ice.footprint.names
     boxes, quantities = [], [keys.quantity for keys in case.prediction]
     for number, keys in enumerate(case.prediction):
@@ -23,7 +24,7 @@ def further_sensors(case: IceCase, ice: IceBody) -> tuple[Sensors, Targets]:
     if case.candidates:
         with blaming("candidates.quantity"):
             _check_quantity(case.candidates.quantity, ice)
-        survey = Survey.read(case.candidates.file, ice)
+        survey = Survey.read(case.candidates, ice, frame)
         table, places = survey.readings.table, survey.places
         table.require(~np.isnan(places[:, 0]), "x", "is missing, or not on the ice. Correct it")
         labels = dict(zip(axes, places.T, strict=True))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError
 
 
@@ -43,3 +43,9 @@ class Track:
 
         x = shapely.line_locate_point(shapely.LineString(self.vertices), shapely.points(points))
         return x, np.linalg.norm(points - self.at(x), axis=1)
+
+    def ribbon(self, x: Array, width: float) -> tuple[Array, Indices]:
+        """A strip of triangles along the line, with two points abreast at each x."""
+        across = self.heading(x, x[1] - x[0]) @ [[0, 1], [-1, 0]] * width / 2
+        points = np.stack([self.at(x) - across, self.at(x) + across], axis=1).reshape(-1, 2)
+        return points, np.arange(len(points) - 2)[:, None] + np.arange(3)

@@ -1,5 +1,6 @@
 """The Bayesian core. Finite-element models and priors are in `geobayes.fem`."""
 
+from geobayes.app.loading import Results, load_results
 from geobayes.conformance import check_model
 from geobayes.correlated import Correlated
 from geobayes.errors import InputError, SolveError
@@ -60,6 +61,7 @@ __all__ = [
     "Outcome",
     "Part",
     "Posterior",
+    "Results",
     "SolveError",
     "Stream",
     "Sweep",
@@ -73,6 +75,7 @@ __all__ = [
     "forecast",
     "gmkf",
     "laplace",
+    "load_results",
     "mcmc",
     "over_draws",
     "predict",

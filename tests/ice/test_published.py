@@ -31,14 +31,23 @@ def test_ismip_hom(reference, experiment, km):
     assert error_of(velocity, published[:, 1:3], f"{experiment} {km}") < 0.01
 
 
-def test_arolla(reference):
-    flowline = Flowline(*np.loadtxt(reference / "ismip_hom/arolla100.dat").T[:3])
+def test_arolla_from_the_files_as_they_are(reference, tmp_path):
+    (tmp_path / "case.toml").write_text(f"""
+        ice = {{ glen_n = 3, rate_factor = 1e-16 }}
+        sliding.law = "none"
+        [geometry.flowline]
+        file = '{reference}/ismip_hom/arolla100.dat'
+        columns = ["x", "bed", "surface"]
+        [observations]
+        file = '{reference}/ismip_hom/oga1e000.txt'
+        columns = ["x (5000 m)", "vx", "vz"]
+    """)
+    done = run("-m", "icesheet_inverse", "forward", "case.toml", "-o", "out", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    table = read_csv(tmp_path / "out/predicted.csv")
+    velocity = np.column_stack([table["predicted_vx"], table["predicted_vz"]])
     published = np.loadtxt(reference / "ismip_hom/oga1e000.txt")
-    glacier = Glacier(Section.of(flowline, (100, 10)), glen_n=3, rate_factor=1e-16, frozen=True)
-    assert (
-        error_of(surface_velocity(glacier, published[:, 0] * 5000), published[:, 1:3], "Arolla")
-        < 0.02
-    )
+    assert error_of(velocity, published[:, 1:3], "Arolla") < 0.02
 
 
 @pytest.mark.parametrize("start", [0, 100, 200])

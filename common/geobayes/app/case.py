@@ -122,10 +122,15 @@ class Observations(FileFormat):
     """Applications give `sigma` its unit, and add their other sources of readings."""
 
     file: InputFile | None = key("The table of readings", None)
-    sigma: Sigma | None = None
+    sigma: Any = None
     correlation_length: Distance | None = key(
         "m. Errors are correlated as exp(-distance / length), among readings of one quantity", None
     )
+
+    @property
+    def one_sigma(self) -> float | str | None:
+        """`sigma`, if it stands for all readings."""
+        return self.sigma if isinstance(self.sigma, float | str) else None
 
 
 class PredictionKeys(Keys):

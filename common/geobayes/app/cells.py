@@ -24,6 +24,8 @@ _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}([, ']\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}([. ']\d{3})+(,\d*)?"),
 }
+_GAPS = {"", "NA", "#N/A"}
+_GAPPY = "float64"  # the type of a column that NumPy needs help with
 _WORD = re.compile("[a-df-z]")
 
 
@@ -52,38 +54,86 @@ def data_lines(
 
 
 def split_columns(
-    path: Path, lines: list[str], numbers: Indices, header: Header, numeric: Collection[int]
-) -> tuple[list[NDArray], Indices]:
-    """Each column as text or, if it is `numeric` and plainly so, as floats; and each row's line.
+    path: Path,
+    lines: list[str],
+    numbers: Indices,
+    header: Header,
+    numeric: Collection[int],
+    mark: str | None,
+    may_quote: bool,
+) -> tuple[list[NDArray], Indices, str | None]:
+    """The columns, each row's line, and the decimal mark if it is known by now.
 
-    NumPy splits a regular table fast, with types from a sample. Failing that, the rows are taken
-    one by one, to mend what can be mended and to name what cannot.
+    A column is text or, if it is `numeric` and plainly so, floats. NumPy splits a regular table
+    fast, with types from a sample. Failing that, the rows are taken one by one, to mend what can
+    be mended and to name what cannot.
     """
-    sample = lines[:: len(lines) // 2000 + 1]
     # NumPy takes a quote after a space for text.
-    is_padded = header.separator != " " and ' "' in "\n".join(lines)
+    is_padded = may_quote and header.separator != " " and ' "' in "\n".join(lines)
+    sample = lines[:: len(lines) // 2000 + 1]
     cells = None if is_padded else _regular(sample, header, ["O"] * len(header.titles))
     if cells is not None:
-        types = [_type_of(column, place in numeric) for place, column in enumerate(cells)]
-        for attempt in (types, ["O"] * len(types)):
-            columns = _regular(lines, header, attempt)
-            if columns is not None and _is_whole(columns, numeric):
-                return columns, numbers
+        if _has_decimal_commas(cells, header, numeric, mark):
+            if columns := _with_marks_swapped(lines, sample, header, numeric):
+                return columns, numbers, ","
+        else:
+            columns = _typed(lines, cells, header, numeric if mark != "," else ())
+        if columns := columns or _regular(lines, header, ["O"] * len(cells)):
+            return columns, numbers, mark
     rows, kept = [], []
     for line, row in _rows(path, lines, numbers, header):
         rows.append(row)
         kept.append(line)
-    return list(np.array(rows, object).reshape(-1, len(header.titles)).T), np.array(kept, int)
+    return list(np.array(rows, object).reshape(-1, len(header.titles)).T), np.array(kept, int), mark
+
+
+def _typed(
+    lines: list[str], sample: list[NDArray], header: Header, numeric: Collection[int]
+) -> list[NDArray] | None:
+    types = [_type_of(column, place in numeric) for place, column in enumerate(sample)]
+    columns = _regular(lines, header, types)
+    return columns if columns and _is_whole(columns, numeric) else None
+
+
+def _has_decimal_commas(
+    sample: list[NDArray], header: Header, numeric: Collection[int], mark: str | None
+) -> bool:
+    cells = (cell.strip() for place in numeric for cell in sample[place])
+    plainly = (re.fullmatch(r"-?\d+,\d+", c) and not _GROUPED["."].fullmatch(c) for c in cells)
+    return header.separator != "," and (mark == "," or (mark is None and any(plainly)))
+
+
+def _with_marks_swapped(
+    lines: list[str], sample: list[str], header: Header, numeric: Collection[int]
+) -> list[NDArray] | None:
+    """NumPy knows decimal points alone. What it leaves as text is swapped back."""
+
+    def swapped(cells: list[str]) -> list[str]:
+        return "\n".join(cells).translate(str.maketrans(",.", ".,")).split("\n")
+
+    cells = _regular(swapped(sample), header, ["O"] * len(header.titles))
+    columns = _typed(swapped(lines), cells, header, numeric) if cells else None
+    for column in columns or ():
+        if column.dtype.kind == "U":
+            is_marked = (np.strings.find(column, ".") >= 0) | (np.strings.find(column, ",") >= 0)
+            column[is_marked] = swapped(column[is_marked].tolist())
+        elif column.dtype.kind == "O":
+            column[:] = swapped(column.tolist())
+    return columns
 
 
 def _type_of(sample: NDArray, is_numeric: bool) -> str:
     if not is_numeric:
         return f"U{width + 4}" if (width := max(map(len, sample))) < 30 else "O"
     try:
-        sample.astype(float)
+        [_float(cell) for cell in sample]
     except ValueError:
         return "O"
-    return "f8"
+    return _GAPPY if any(cell in _GAPS for cell in sample) else "f8"
+
+
+def _float(cell: str) -> float:
+    return math.nan if cell in _GAPS else float(cell.replace("_", "?"))
 
 
 def _regular(lines: list[str], header: Header, types: list[str]) -> list[NDArray] | None:
@@ -95,6 +145,7 @@ def _regular(lines: list[str], header: Header, types: list[str]) -> list[NDArray
             quotechar='"',
             comments=None,
             ndmin=1,
+            converters={place: _float for place, kind in enumerate(types) if kind == _GAPPY},
         )
     except ValueError:
         return None
@@ -107,7 +158,7 @@ def _is_whole(columns: list[NDArray], numeric: Collection[int]) -> bool:
     for place, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
         if kind == "U" and 4 * np.strings.str_len(column).max() == column.itemsize:
             return False
-        if kind == "O" and place in numeric and "f" in kinds and "," in "".join(column):
+        if kind == "O" and place in numeric and "f" in kinds and "," in "".join(column.tolist()):
             return False
     return True
 
@@ -153,7 +204,8 @@ def _fit_row(where: str, cells: list[str], header: list[str], separator: str) ->
 
 def decimal_mark(columns: Sequence[NDArray], where: Callable[[int], str]) -> str:
     """A point or a comma, for all these columns of text. The other may then group thousands."""
-    present = [mark for mark in ".," if any(mark in "".join(column) for column in columns)]
+    texts = ["".join(column.tolist()) for column in columns]
+    present = [mark for mark in ".," if any(mark in text for text in texts)]
 
     def marked(mark: str) -> Iterator[tuple[int, str]]:
         for column in columns if mark in present else ():

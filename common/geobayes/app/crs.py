@@ -41,7 +41,9 @@ class Frame:
         return self.crs not in (None, LOCAL)
 
     @property
-    def name(self) -> str:
+    def name(self) -> str | None:
+        if not self.is_on_earth:
+            return self.crs
         crs = _parse(self.crs, "crs")
         return ":".join(crs.to_authority() or [crs.name])
 
@@ -128,6 +130,10 @@ def is_in_metres(crs: str, source: object) -> bool:
         return False
     parsed = _parse(crs, source)
     return bool(parsed.is_projected and parsed.axis_info[0].unit_conversion_factor == 1)
+
+
+def is_in_other_units(crs: str, source: object) -> bool:
+    return crs.lower() != LOCAL and not is_in_metres(crs, source)
 
 
 def is_geographic(crs: str | None, source: object) -> bool:

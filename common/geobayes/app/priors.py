@@ -12,7 +12,7 @@ from mpi4py import MPI
 from pydantic import Field, Tag
 
 from geobayes.app.fields import FieldValue, Places, evaluate
-from geobayes.app.keys import Keys, Positive, key, measured, one_of
+from geobayes.app.keys import Keys, Positive, key, measured, measured_within, one_of
 from geobayes.arrays import Array
 from geobayes.errors import InputError
 from geobayes.fem.matern import bilaplacian, matern
@@ -71,6 +71,9 @@ class Spread(Keys):
         if self.gamma and self.delta:
             return [float(np.sqrt(8 * (2 - dimension / 2) * self.gamma / self.delta))]
         return self.range if isinstance(self.range, list) else [self.range or np.inf]
+
+
+LogSpread = Annotated[Spread, measured_within(sd="")]  # its sd takes no unit
 
 
 @dataclass(frozen=True)

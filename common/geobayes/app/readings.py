@@ -87,7 +87,8 @@ class Readings:
     def noise(self, keys: Observations) -> Gaussian:
         """As [observations] describes it. A sigma that is to be estimated starts from a guess."""
         guess = 0.05 * (np.std(self.values) or 1.0) if len(self.values) else 1.0
-        white = self.white_noise(guess if keys.sigma == "estimate" else keys.sigma)
+        sigma = keys.one_sigma
+        white = self.white_noise(guess if isinstance(sigma, str) else sigma)
         length = keys.correlation_length
         time = getattr(keys, "correlation_time", None)
         if not (length or time):

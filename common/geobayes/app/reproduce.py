@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from geobayes.app.case import Keys
+from geobayes.app.keys import Keys
 from geobayes.app.report import canvas
 from geobayes.app.results import FORMAT_VERSION, write_json
 from geobayes.exhibits import Claim, Exhibit

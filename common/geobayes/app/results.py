@@ -13,6 +13,7 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
+from geobayes.app import geotiff
 from geobayes.app.study import Columns, Findings, MeshFields
 from geobayes.arrays import Array
 from geobayes.parallel import slabs
@@ -25,6 +26,7 @@ FILES = (
     "calibration.csv",
     "lcurve.csv",
     "chains.nc",
+    *geotiff.FILES,
     "result.h5",
     "result.xdmf",
     "report.html",

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from geobayes.app.case import Case
+from geobayes.app.crs import Frame
+from geobayes.app.geotiff import MapLayers
 from geobayes.arrays import Array, Indices
 from geobayes.exhibits import Exhibit
 from geobayes.filters.ensemble import Ensemble
@@ -76,6 +78,7 @@ class Findings:
     figures: dict[str, list[Sequence[str]]] = field(default_factory=dict)  # the report's tables
 
     chains: dict[str, dict[str, Array]] = field(default_factory=dict)  # by ArviZ's groups
+    map: MapLayers | None = None
 
     def say(self, level: Level, sentence: str) -> None:
         self.verdict.append((level, sentence))
@@ -159,6 +162,7 @@ class Study(ABC):
     """A case with its files read and checked. Rank 0 makes it, and sends it to the others."""
 
     case: Case
+    frame: Frame
     notes: list[str]  # what the user should know of how the input was taken
     verbs: list[Purpose]  # those that the case is complete for
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobayes.app import cells, dates, geojson, units, workbook
-from geobayes.app.crs import LONGITUDE_LATITUDE, Frame
+from geobayes.app.crs import LONGITUDE_LATITUDE, Frame, is_in_other_units
 from geobayes.app.headers import TEXT, Column, Header, Wanted, find_header, plain, split_line
 from geobayes.app.keys import DataFile, FileFormat
 from geobayes.app.text import read_text, shorten
@@ -173,6 +173,11 @@ def is_fill(values: Array) -> Mask:
     return (values == -9999) | (np.abs(values) > 0.999e30)
 
 
+def _degrees(x: Column) -> str | None:
+    is_longitude = plain(x.title).startswith("lon") or x.unit.lower().startswith(("deg", "°"))
+    return LONGITUDE_LATITUDE if is_longitude else None
+
+
 class _Reader:
     """The steps from a file to its Table."""
 
@@ -180,6 +185,8 @@ class _Reader:
         self.wanted, self.source, self.frame, self.start = wanted, wanted.source, frame, start
         self.path, self.crs = wanted.source.file, wanted.source.crs
         self.origin = f"{self.path}, line"
+        self.mark: str | None = self.source.decimal
+        self.may_quote = True
         fills = self.source.fill_values or []
         words = {word for fill in fills if isinstance(fill, str) for word in (fill, fill.lower())}
         self.blanks = cells.BLANKS | words | {"NA", "NaN", "#N/A"}
@@ -247,12 +254,11 @@ class _Reader:
                 f"{self.origin} {numbers[-1]}: {bottom!r} is a summary, not a row of data. "
                 "Remove it."
             )
-        as_floats = [
-            place
-            for place, name in numeric.items()
-            if name != "date" and self.source.decimal != ","
-        ]
-        return header, *cells.split_columns(self.path, lines, numbers, header, as_floats)
+        as_floats = [place for place, name in numeric.items() if name != "date"]
+        columns, numbers, self.mark = cells.split_columns(
+            self.path, lines, numbers, header, as_floats, self.mark, self.may_quote
+        )
+        return header, columns, numbers
 
     def _lines(self) -> tuple[list[str], Header]:
         suffix = self.path.suffix.lower()
@@ -268,8 +274,9 @@ class _Reader:
             titles, *points = features.as_table()
             names = split_line(titles, "\t")
             return points, Header("\t", 0, names, self.wanted.known(str(self.path), names))
-        text = read_text(self.path, MAX_MEGABYTES, self.source.encoding or "utf-8").split("\n")
-        return text, find_header(text, self.wanted)
+        text = read_text(self.path, MAX_MEGABYTES, self.source.encoding or "utf-8")
+        self.may_quote, lines = '"' in text, text.split("\n")
+        return lines, find_header(lines, self.wanted)
 
     def _sheet(self) -> tuple[list[str], Header]:
         found, errors = {}, []
@@ -354,7 +361,7 @@ class _Reader:
     def _numbers(self, header: Header, names: list[str]) -> dict[str, Array]:
         raw = self.raw
         texts = [raw.known[name] for name in names if raw.known[name].dtype.kind != "f"]
-        mark = self.source.decimal or cells.decimal_mark(texts, raw.where)
+        mark = self.mark or cells.decimal_mark(texts, raw.where)
         found = {}
         for name in names:
             column = raw.known[name]
@@ -370,14 +377,17 @@ class _Reader:
             found[name] = values
 
         stated = {name: header.known[name].unit for name in names}
-        if "x" in found and "y" in found:
-            self._project(found, header)
+        is_map = "x" in found and "y" in found
+        self.crs = (self.crs or _degrees(header.known["x"])) if is_map else None
         for name in names:
-            if self.crs and name in ("x", "y"):
+            if name in ("x", "y") and self.crs and is_in_other_units(self.crs, self.path):
                 continue
             if (scale := self._factor(name, stated, header)) != 1:
                 is_kept = is_fill(found[name]) & (name not in ("x", "y"))
                 found[name] = np.where(is_kept, found[name], found[name] * scale)
+        if self.crs:
+            points = np.column_stack([found["x"], found["y"]])
+            found["x"], found["y"] = self.frame.project(points, self.crs, self.path).T
         if self.start and "time" in found and not (stated["time"] or self._unit_key("time")):
             raw.require(
                 ~((found["time"] > _SERIAL_DATES[0]) & (found["time"] < _SERIAL_DATES[1])),
@@ -386,14 +396,6 @@ class _Reader:
                 "state its unit, as in time (d)",
             )
         return found
-
-    def _project(self, found: dict[str, Array], header: Header) -> None:
-        x = header.known["x"]
-        if plain(x.title).startswith("lon") or x.unit.lower().startswith(("deg", "°")):
-            self.crs = self.crs or LONGITUDE_LATITUDE
-        if self.crs:
-            points = np.column_stack([found["x"], found["y"]])
-            found["x"], found["y"] = self.frame.project(points, self.crs, self.path).T
 
     def _unit_key(self, name: str) -> str:
         return {plain(n): unit for n, unit in (self.source.units or {}).items()}.get(

@@ -19,6 +19,7 @@ from geobayes.app.calibration import calibration_findings
 from geobayes.app.case import MAX_SAMPLES, blaming, validate
 from geobayes.app.diagnostics import add_diagnostics
 from geobayes.app.folder import OutputFolder
+from geobayes.app.geotiff import write_geotiffs
 from geobayes.app.lcurve import sweep_findings
 from geobayes.app.methods import Method
 from geobayes.app.report import write_report
@@ -181,7 +182,7 @@ class Job:
                 findings = compute(study, groups)
                 findings.verdict += [("note", note) for note in study.notes]
                 summary = findings.summary = self._summary(study, groups, findings, inputs)
-                self._write(title, folder, findings)
+                self._write(title, study, folder, findings)
 
         for sentence in summary["verdict"]:
             self._say(sentence)
@@ -214,6 +215,7 @@ class Job:
             **findings.summary,
             "verdict": [sentence for _, sentence in findings.verdict],
             "sizes": study.sizes(),
+            "crs": study.frame.name,
             "ranks": self.world.size,
             "ranks_per_solve": groups.comm.size,
             "timings": self.timings,
@@ -226,7 +228,7 @@ class Job:
             summary |= {f"resumed_{name}": resumed[name] for name in ("samples", "map_steps")}
         return summary
 
-    def _write(self, title: str, folder: OutputFolder, findings: Findings) -> None:
+    def _write(self, title: str, study: Study, folder: OutputFolder, findings: Findings) -> None:
         # A stop now would throw away a finished run, so it waits for the end.
         with stopping.at_safe_points(), contextlib.ExitStack() as staged:
             scratch = on_root(self.world, lambda: staged.enter_context(folder.staging()))
@@ -238,6 +240,10 @@ class Job:
                         results.write_table(scratch / name, columns)
                     if findings.chains:
                         results.write_chains(scratch / "chains.nc", findings.chains)
+                    pixel = study.case.output.pixel_size
+                    if findings.map and (study.frame.crs or pixel):
+                        pixel = write_geotiffs(scratch, findings.map, study.frame, pixel)
+                        findings.summary["pixel_size"] = pixel
                     write_report(scratch / "report.html", title, findings)
 
             def publish() -> None:
