@@ -269,8 +269,8 @@ class IceObservations(Observations):
     sigma_vx: ErrorMap | None = key("m/a. Of the raster `vx`: a number, or a raster", None)
     sigma_vy: ErrorMap | None = key("Likewise", None)
     spacing: Distance | None = key(
-        "m. Between readings taken from rasters. By default a pixel, or as many as leave 1000 "
-        "places",
+        "m. Between readings taken from rasters. By default, each pixel is one, thinned to about "
+        "1000",
         None,
     )
 

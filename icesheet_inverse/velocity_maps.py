@@ -65,7 +65,7 @@ def sample_velocity(keys: IceObservations, ice: IceBody, frame: Frame) -> tuple[
     if x is not None:
         place = {"x": x, "easting": place["x"], "northing": place["y"]}
     table = Table.of(str(source.file), f"{source.file}, place", **place, **columns)
-    note = f"Velocities are read at {len(points)} places, {spacing:.4g} m apart."
+    note = f"Velocities are read at {len(points)} places, about {spacing:.4g} m apart."
     if not keys.correlation_length:
         note += (
             " Their errors count as independent, which neighbouring pixels' seldom are: set "
@@ -77,7 +77,10 @@ def sample_velocity(keys: IceObservations, ice: IceBody, frame: Frame) -> tuple[
 def _places(
     ice: IceBody, raster: Raster, frame: Frame, spacing: float | None
 ) -> tuple[Array | None, Array, float]:
-    """The x along a flowline, if it is one; the places on the map; and their spacing."""
+    """The x along a flowline, if it is one; the places on the map; and their spacing.
+
+    By default they are pixels' centres: a blend of pixels would share its error with the next.
+    """
     low, high = ice.footprint.bounds
     if len(low) == 1 and ice.track is None:
         raise InputError(
@@ -87,15 +90,23 @@ def _places(
     pixel = raster.pixel_size(ice.track.vertices[0] if ice.track else (low + high) / 2, frame)
     size = np.prod(high - low) * ice.covered.mean()
     stride = np.ceil((size / DEFAULT_PLACES) ** (1 / len(low)) / pixel - 1e-6)
-    spacing = spacing or pixel * stride
+    is_chosen, spacing = spacing is not None, spacing or pixel * stride
     if np.prod((high - low) / spacing) > MAX_PLACES:
         raise InputError(f"would give over {MAX_PLACES} readings. Raise observations.spacing.")
     if ice.track:
         steps = np.arange(np.ceil(low[0] / spacing - 1e-6), high[0] / spacing + 1e-6)
         x = np.clip(spacing * steps, low[0], high[0])
-        return x, ice.track.at(x), spacing
+        points = ice.track.at(x)
+        if not is_chosen:
+            nearest = raster.pixels(points, frame).round()
+            pixels, rows = np.unique(nearest, axis=0, return_index=True)
+            centres = raster.places(pixels, frame)
+            shift = ((centres - points[rows]) * ice.track.heading(x[rows], pixel)).sum(axis=1)
+            x = (x[rows] + shift).round(6)
+            kept = [row for row in np.argsort(x) if low[0] <= x[row] <= high[0]]
+            x, points = x[kept], centres[kept]
+        return x, points, spacing
 
-    # The pixels' own centres, so that no reading is a blend of others.
     stride = max(round(spacing / pixel), 1)
     rim = raster.pixels(ice.footprint.points[np.unique(ice.bed.boundary)], frame)
     first = np.maximum(np.ceil(rim.min(axis=0) - 1e-6), 0)

@@ -1,13 +1,20 @@
 """The manual's scripts run, and do what it says."""
 
 import re
+import runpy
+import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import geobayes
+from aquifer_inverse.__main__ import APPLICATION as AQUIFER
+from aquifer_inverse.schema import AquiferCase
 from geobayes.app import cli
 from icesheet_inverse.__main__ import APPLICATION
+from icesheet_inverse.schema import IceCase
 from support import ROOT, assert_close, read_csv
 
 
@@ -59,6 +66,70 @@ def test_the_benchmark_of_aristoff_and_bangerth_in_under_40_lines(reference):
     print(f"outputs differ by {max(gaps):.1g}")
     assert max(gaps) < 1e-9 and names["fit"].converged
     np.testing.assert_allclose(np.exp(names["fit"].law.mean[[9, 10]]), [0.0937, 0.1158], rtol=0.1)
+
+
+def follow(page):
+    """Saves each of the page's files, runs its commands and scripts, and returns their names."""
+    names = {}
+    blocks = re.findall(r"```(\w+) ?(.*)\n([^`]*)```", (ROOT / "docs" / page).read_text())
+    for language, name, content in blocks:
+        if name:
+            Path(name).write_text(content)
+        elif language == "python":
+            exec(content, names)
+        for line in content.splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(line, comments=True)
+            application = {app.name: app for app in (APPLICATION, AQUIFER)}[program]
+            assert cli.run(application, arguments) == 0, line
+    return names
+
+
+def test_the_aquifer_tutorial_finds_the_truth_behind_its_readings():
+    uniform = follow("tutorial-aquifer.md")["results"].summary
+    assert uniform["passed"] and uniform["sizes"]["readings"] == 21
+    for name, truth in {"conductivity": 40, "specific_storage": 4e-5}.items():
+        found = uniform["parameters"][name]
+        assert abs(np.log(found["median"] / truth)) < 3 * found["sd_log"] < 0.1
+    field = geobayes.load_results("field").summary
+    assert field["predictions"]["neighbour"]["sd"] > uniform["predictions"]["neighbour"]["sd"]
+    assert Path("field/posterior_sd.tif").exists()
+
+
+def test_the_ice_tutorial_finds_the_truth_behind_its_rasters():
+    results = follow("tutorial-ice.md")["results"]
+    beta, wider = results.posterior, geobayes.load_results("glacier/honest").posterior
+    truth = 8.5 - 0.9 * np.sin(2 * np.pi * beta["x"] / 4500)
+    assert results.summary["passed"] and np.mean(abs(beta["mean"] - truth) < 2 * beta["sd"]) > 0.9
+    assert wider["sd"].mean() > beta["sd"].mean()
+
+
+def test_the_cases_for_published_files_load_them_as_they_are(reference):
+    for folder in ("pumping_tests", "lauswiesen", "ismip_hom"):
+        Path(folder).symlink_to(reference / folder)
+    follow("aquifer.md"), follow("ice.md")
+    for application, case, readings in (
+        (AQUIFER, "oude-korendijk.toml", 69),
+        (AQUIFER, "lauswiesen.toml", 1088),
+        (APPLICATION, "arolla.toml", 102),
+    ):
+        assert application.study(Path(case), [], "check").sizes()["readings"] == readings
+
+
+def test_the_reference_is_current_and_describes_every_key():
+    script = runpy.run_path(ROOT / "scripts" / "reference.py")
+    assert script["PAGE"].read_text() == script["page"](), "run python scripts/reference.py"
+    tables = [IceCase, AquiferCase]
+    for table in tables:
+        for name, field in table.model_fields.items():
+            assert field.exclude or (
+                field.description and f"`{name}`" in script["PAGE"].read_text()
+            )
+            tables += [inner for inner in script["tables_in"](field) if inner not in tables]
+    assert len(tables) > 30
+
+
+def test_the_citation_has_the_current_version():
+    assert f"version: {geobayes.__version__}\n" in (ROOT / "CITATION.cff").read_text()
 
 
 def test_every_link_of_the_manual_leads_somewhere():

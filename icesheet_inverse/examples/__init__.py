@@ -11,6 +11,7 @@ from geobayes import Independent, Stream
 from geobayes.app.case import load_case
 from geobayes.app.results import write_table
 from geobayes.arrays import Array
+from icesheet_inverse.examples.valley import valley_maps
 from icesheet_inverse.glacier import BETA, LOG_RATE_CHANGE
 from icesheet_inverse.schema import IceCase
 from icesheet_inverse.study import IceStudy
@@ -91,5 +92,6 @@ EXAMPLES: dict[str, Callable[[Path], None]] = {
     "slab": slab,
     "slab-s1": slab_s1,
     "tidewater": tidewater,
+    "maps": valley_maps,
     "ice-stream": ice_stream,
 }

@@ -134,6 +134,14 @@ def test_holes_are_dropped_and_counted_and_a_line_can_be_reversed(glacier):
     assert_close(study.survey.readings.values, speed(study.survey.sensors.x), 1e-3)
 
 
+def test_by_default_each_reading_is_one_pixel(glacier):
+    survey = IceStudy(Path("rasters.toml"), ["observations={speed='speed.tif', sigma=1}"]).survey
+    with rasterio.open("speed.tif") as file:
+        assert np.isin(survey.readings.values, file.read()).all()
+    assert len(np.unique(survey.sensors.x)) == len(survey.sensors.x) > 75
+    assert_close(survey.readings.values, speed(survey.sensors.x), 1e-6)
+
+
 def test_ice_ends_where_a_raster_of_thickness_does(glacier):
     x, y, along, _ = on_grid(UTM, 30)
     write_tif("h.tif", lambda x, y: np.where(abs(along(x, y) - 2500) < 2000, 99, np.nan), x, y, UTM)
