@@ -72,7 +72,7 @@ class Scene:
         layers = {
             "posterior_mean.tif": Layer("ln K: ln of m/d", "", mean),
             "posterior_sd.tif": Layer("sd of ln K", "", sd),
-            "conductivity.tif": Layer("conductivity", "m/d", np.exp(mean)),
+            "conductivity.tif": Layer("conductivity", "m/d", mean, exponentiate=True),
         }
         findings.map = MapLayers(mesh.points, mesh.cells, layers, self._map.view())
         findings.arrays |= {

@@ -33,12 +33,13 @@ class MeshPlaces:
         cls, domain: Domain, elements: HeadElements, unbounded: bool, frame: Frame
     ) -> MeshPlaces:
         mesh = domain.mesh
+        rim = None if unbounded else mesh.points[mesh.boundary]
 
         def places(points: Array, of_cells: Indices) -> Places:
             cell = np.empty(len(points), int)  # one of those that each point touches
             cell[of_cells] = np.arange(len(mesh.cells))[:, None]
             zones = {name: members[cell] for name, members in domain.zones.items()}
-            return Places({"x": points[:, 0], "y": points[:, 1]}, zones, unbounded, frame)
+            return Places({"x": points[:, 0], "y": points[:, 1]}, zones, unbounded, frame, rim=rim)
 
         centres = mesh.points[mesh.cells].mean(axis=1)
         return cls(

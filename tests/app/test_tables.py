@@ -159,6 +159,8 @@ def load(tmp_path_factory):
         ("time_s,head_m\n5400,2.5\n", {}),
         ("Time/h,Head in mm\n1.5,2500\n", {}),
         ('"time, h","head (m a.s.l.)"\n1.5,2.5\n', {}),
+        ("time_ms,head \uff08cmH2O\uff09\n5.4e6,250\n", {}),
+        ("time (h),Level (cm) A\n1.5,250\n", {"columns": {"head": "Level (cm) A"}}),
         ("time,head\nmin,cm\n90,250\n", {}),
         ("time head\n[min] [m asl]\n90 2.5\n", {}),
         ("# time (min), head (m)\n90 2.5", {}),
@@ -227,6 +229,7 @@ def test_time_zones_are_honoured_across_a_change_of_the_clocks(load):
         ("time,level\n1,1\n", {"columns": {"level": "head"}}, "columns.level is not one of our"),
         ("time,level\n1,1\n", {"columns": {"head": "lvl"}}, "no column is named lvl"),
         ("1 2\n", {"columns": ["time", "site", "head"]}, "line 1: has 2 cells"),
+        ("#REF!,2\n1,2\n", {"columns": ["time", "head"]}, "line 1: time = '#REF!'"),
         ("oops 2\n1 2\n", {"columns": ["time", "head"]}, "line 1: time = 'oops'"),
         ("time,head\n1,dry\n", {}, "line 2: head = 'dry' .*fill_values"),
         ("time;head\n1;2.5\n", {"decimal": ","}, "line 2: head = '2.5' is not a number"),
@@ -273,6 +276,12 @@ def test_one_odd_row_in_a_long_table(load, odd, row):
     table = load("\n".join(["site;time;head", *rows]))
     np.testing.assert_array_equal(table.numbers("head"), np.insert([0.125] * 4999, row, odd[2]))
     assert table.text("site")[row] == odd[0].strip(' "') and table.lines[row] == row + 2
+
+
+def test_decimal_commas_leave_text_as_it_was(load):
+    table = load("site;time;head;note\nP1.2,a;0,5;;1.5, 2\nP2;1,25;3;\n")
+    assert table.columns()["site"] == ["P1.2,a", "P2"] and table.columns()["note"][0] == "1.5, 2"
+    assert table.numbers("time").tolist() == [0.5, 1.25]
 
 
 def test_a_workbook(load, tmp_path):

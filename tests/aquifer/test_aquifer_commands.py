@@ -199,7 +199,7 @@ def test_bad_cases_are_refused_by_name(solve, settings, message):
     ("change", "message"),
     [
         ({"time": -1}, "line 2: time = '-1' is before the start"),
-        ({"time": "2024-03-01"}, "line 2: time = '2024-03-01' is not a number"),
+        ({"time": "2024-03-01"}, "line 2: time = '2024-03-01' is a date, so time 0 needs one"),
         ({"y": ""}, "line 2: y = '' is missing"),
         ({"test": "B9"}, "line 2: the sensor A: no well has test = 'B9'"),
         ({"drawdown": -1.0}, "drawdown is mostly negative"),

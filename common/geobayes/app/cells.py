@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from geobayes.app.headers import Header
+from geobayes.app.headers import COMMENT, Header
 from geobayes.app.text import shorten
 from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError
@@ -34,11 +34,9 @@ def data_lines(
 ) -> tuple[list[str], Indices]:
     """Those that are not blank, a comment or the header again; and their numbers in the file."""
     separator, title = re.escape(header.separator), lines[header.line - 1] if header.line else ""
-    # "#N/A" and "#DIV/0!" are a spreadsheet's values, and "#3" can name a site.
-    site = r"|\d+[,;\t|]" if starts_with_text else ""
+    site = r"(?!\d+[,;\t|])" if starts_with_text else ""  # "#3" can name one
     idle = re.compile(
-        rf'(?:[\s{separator}]|"")*+$|\s*#(?!N/A|[A-Z/0]+[!?]{site})|```|END OF DATA'
-        rf"|\ufeff?{re.escape(title)}$"
+        rf'(?:[\s{separator}]|"")*+$|{COMMENT}{site}|```|END OF DATA|\ufeff?{re.escape(title)}$'
     )
     body = lines[header.line :]
     starts = np.array(body, "U1")

@@ -63,6 +63,7 @@ class Places:
     unbounded: bool = False  # then a file's edge values hold beyond it
     frame: Frame = dataclasses.field(default_factory=Frame)
     along_line: Array | None = None  # where each place on a flowline is on the map
+    rim: Array | None = None  # the two ends of each edge of an outline
 
     def subset(self, chosen: Indices) -> Places:
         return dataclasses.replace(
@@ -230,10 +231,20 @@ def _sample(field: FieldTable, names: list[str], places: Places, hole: float | N
         )
     with open_raster(field, names[::-1]) as raster:
         pixels = raster.pixels(points, places.frame)
-        values = raster.sample(pixels, np.nan if hole is None else hole) * raster.factor(
-            field.wanted_unit
-        )
+        values = raster.sample(pixels, np.nan if hole is None else hole)
         covered = raster.covers(pixels)
+        # A raster that was clipped to the outline stops up to a pixel short of it.
+        if places.rim is not None and len(short := np.flatnonzero(np.isnan(values) | ~covered)):
+            import shapely
+
+            reach = 1.5 * raster.pixel_size(points[0], places.frame)
+            edges = shapely.STRtree(shapely.linestrings(places.rim))
+            short = short[
+                np.unique(edges.query(shapely.points(points[short]), "dwithin", reach)[0])
+            ]
+            values[short] = raster.nearest(pixels[short])
+            covered[short] = raster.covers(pixels[short], margin=1)
+        values *= raster.factor(field.wanted_unit)
     on_map = {"x": points[:, 0], "y": points[:, 1]}
     if not (covered.any() if places.unbounded else covered.all()):
         raise InputError(
@@ -243,7 +254,7 @@ def _sample(field: FieldTable, names: list[str], places: Places, hole: float | N
     if (holes := np.isnan(values)).any():
         raise InputError(
             f"{field.file}: has no value{_at(on_map, holes.argmax())}, nor at {holes.sum() - 1} "
-            "more of the points needed. Fill its holes, to a pixel beyond the domain."
+            "more of the points needed. Fill its holes."
         )
     return values
 

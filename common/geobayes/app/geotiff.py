@@ -20,6 +20,7 @@ class Layer:
     title: str
     unit: str
     values: Array  # at each point
+    exponentiate: bool = False  # after interpolating, as the model does
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,6 @@ def write_geotiffs(folder: Path, chart: MapLayers, frame: Frame, pixel: float | 
             offsets = centres + np.array([west, north]) - corners[cell, 0]
             grid[row, columns] = values[cell, 0] + (gradients[cell] * offsets).sum(axis=1)
         with rasterio.open(folder / name, "w", "GTiff", compress="deflate", **profile) as file:
-            file.write(grid, 1)
+            file.write(np.exp(grid) if layer.exponentiate else grid, 1)
             file.descriptions, file.units = [layer.title], [layer.unit]
     return pixel

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from geobayes.app import units
 from geobayes.app.keys import DataFile
-from geobayes.app.text import shorten
+from geobayes.app.text import folded, shorten
 from geobayes.errors import InputError
 
-MAX_HEADER_LINE = 1000
+MAX_HEADER_LINE, MAX_HEADER_CHARACTERS = 1000, 200_000
 MAX_COLUMNS = 5000
 MAX_LINE_LENGTH = 100_000
 
 _MAX_NUMBERS_ABOVE = 50  # lines that start like data, in a logger's preamble
 
 TEXT = "text"  # in place of a unit, for a column of names
+COMMENT = r"\s*#(?!N/A|[A-Z/0]+[!?])"  # "#N/A" and "#DIV/0!" are a spreadsheet's values
 SEPARATORS = (",", ";", "\t", "|", " ")
 # Other names for a column, which count where the file lacks ours.
 _OTHER_NAMES = {
@@ -118,10 +120,15 @@ class Wanted:
         return ours not in self.renamed and plain(column.title).startswith(_OTHER_NAMES[ours])
 
     def _with_ending(self, column: Column, ours: str) -> Column:
-        """A column that goes by another name keeps the unit at the end of it."""
+        """A column that goes by another name keeps the unit in that name."""
         wanted = self.units[ours]
         endings = _endings(plain(column.title)) if wanted not in ("", TEXT) else []
-        unit = column.unit or next((u for _, u in endings if units.fits(u, wanted)), "")
+        bracketed = re.findall(r"[(\[]([^()\[\]]*)[)\]]", column.title)[-1:]
+        unit = (
+            column.unit
+            or "".join(bracketed)
+            or next((u for _, u in endings if units.fits(u, wanted)), "")
+        )
         return Column(column.place, column.title, unit)
 
     def known(self, where: str, titles: Sequence[str]) -> dict[str, Column]:
@@ -143,11 +150,11 @@ class Wanted:
 
 def plain(name: str) -> str:
     """A name, but for its letter case and what joins its words."""
-    return re.sub(r"[\s,-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s,-]+", "_", folded(name).strip())
 
 
 def name_and_unit(title: str) -> tuple[str, str]:
-    match = _NAME_AND_UNIT.fullmatch(title.strip())
+    match = _NAME_AND_UNIT.fullmatch(unicodedata.normalize("NFKC", title).strip())
     return (plain(match[1]), (match[2] or "").strip()) if match else (plain(title), "")
 
 
@@ -180,7 +187,7 @@ def find_header(lines: Sequence[str], wanted: Wanted) -> Header:
     best: tuple[tuple[bool, int, int], str, list[str]] = ((False, 0, 0), "", [])
     numeric: list[int] = []
     numbers_seen = 0
-    for number, line in enumerate(lines[:MAX_HEADER_LINE], 1):
+    for number, line in enumerate(_top(lines), 1):
         if best[0][0] and _is_data(line, best[1], numeric):
             break
         if (numbers_seen := numbers_seen + _is_data(line, ",", [])) > _MAX_NUMBERS_ABOVE:
@@ -215,6 +222,15 @@ def find_header(lines: Sequence[str], wanted: Wanted) -> Header:
     return Header(separator, number, titles, known)
 
 
+def _top(lines: Sequence[str]) -> Iterator[str]:
+    """Those that may come before the data."""
+    characters = 0
+    for line in lines[:MAX_HEADER_LINE]:
+        yield line
+        if (characters := characters + len(line)) > MAX_HEADER_CHARACTERS:
+            return
+
+
 def _is_data(line: str, separator: str, numeric: Sequence[int]) -> bool:
     cells = split_line(line, separator) if numeric and not line.lstrip().startswith("#") else []
     return bool(re.match(r'[\s"]*[-+.\d]', line)) or any(
@@ -227,10 +243,10 @@ def _given_header(lines: Sequence[str], wanted: Wanted, names: list[str]) -> Hea
     known = wanted.known(f"{wanted.source.file}: columns", names)
     numeric = [column.place for name, column in known.items() if wanted.units[name] != TEXT]
     above: list[str] = []
-    for number, line in enumerate(lines[:MAX_HEADER_LINE]):
+    for number, line in enumerate(_top(lines)):
         below = lines[number + 1] if number + 1 < len(lines) else ""
         rows: list[tuple[tuple[bool, int, int], str, int]] = []
-        for separator in () if line.lstrip().startswith(("#", "%")) else ";\t|, ":
+        for separator in () if re.match(rf"{COMMENT}|\s*%", line) else ";\t|, ":
             cells = split_line(line, separator)
             count = sum(bool(_NUMBER.fullmatch(cells[p])) for p in numeric if p < len(cells))
             is_like_next = len(names) <= len(cells) == len(split_line(below, separator))

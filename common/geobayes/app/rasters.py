@@ -70,10 +70,9 @@ class Raster:
     def places(self, pixels: Array, frame: Frame) -> Array:
         return frame.project(self.to_map(pixels), self.crs, self.source.file)
 
-    def covers(self, pixels: Array) -> Mask:
-        return (np.abs(pixels - (np.array(self.size) - 1) / 2) <= np.add(self.size, 1e-6) / 2).all(
-            1
-        )
+    def covers(self, pixels: Array, margin: float = 1e-6) -> Mask:
+        size = np.array(self.size)
+        return (np.abs(pixels - (size - 1) / 2) <= size / 2 + margin).all(axis=1)
 
     def pixel_size(self, point: Array, frame: Frame) -> float:
         """In metres, near this point."""
@@ -103,6 +102,16 @@ class Raster:
             )
             values[chosen] = (1 - down) * upper + down * lower
         return values
+
+    def nearest(self, pixels: Array) -> Array:
+        """The value of the nearest pixel that has one, within two of each; or NaN."""
+        steps = np.indices((5, 5)).reshape(2, -1).T - 2
+        around = self._clip(pixels.round()[:, None] + steps)
+        values = self.sample(around.reshape(-1, 2)).reshape(len(pixels), len(steps))
+        distance = np.where(
+            np.isnan(values), np.inf, np.linalg.norm(around - pixels[:, None], axis=2)
+        )
+        return values[np.arange(len(pixels)), distance.argmin(axis=1)]
 
     def _clip(self, pixels: Array) -> Array:
         return np.clip(pixels, 0, np.array(self.size) - 1)

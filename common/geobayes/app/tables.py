@@ -23,6 +23,7 @@ from geobayes.errors import InputError
 __all__ = ["TEXT", "Table", "is_fill"]
 
 MAX_MEGABYTES = 200
+MAX_LINES = 10_000_000
 MAX_NAME_LENGTH = 100
 
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
@@ -207,7 +208,11 @@ class _Reader:
         names = {column.place: name for name, column in header.known.items()}
         others: dict[str, NDArray] = {}
         for place, title in enumerate(header.titles):
-            if place not in names and (title or "".join(columns[place]).strip()):
+            # A column of names that we call otherwise is handed back under both titles.
+            is_ours = place in names and (
+                self.wanted.units[names[place]] != TEXT or plain(title) == names[place]
+            )
+            if not is_ours and (title or "".join(columns[place]).strip()):
                 others[title if title and title not in others else f"{title}_{place + 1}"] = (
                     columns[place]
                 )
@@ -275,7 +280,9 @@ class _Reader:
             names = split_line(titles, "\t")
             return points, Header("\t", 0, names, self.wanted.known(str(self.path), names))
         text = read_text(self.path, MAX_MEGABYTES, self.source.encoding or "utf-8")
-        self.may_quote, lines = '"' in text, text.split("\n")
+        self.may_quote, lines = '"' in text, text.split("\n", MAX_LINES)
+        if len(lines) > MAX_LINES and lines[-1]:
+            raise InputError(f"{self.path}: is over the limit of {MAX_LINES} lines. Thin it out.")
         return lines, find_header(lines, self.wanted)
 
     def _sheet(self) -> tuple[list[str], Header]:
@@ -404,7 +411,7 @@ class _Reader:
 
     def _factor(self, name: str, stated: Mapping[str, str], header: Header) -> float:
         wanted, unit, given = self.wanted.units[name], stated[name], self._unit_key(name)
-        where = f"{self.origin} {max(header.line, 1)}: {header.known[name].title!r}"
+        where = f"{self.origin} {max(header.line, 1)}: {shorten(header.known[name].title)!r}"
         if not wanted:
             return 1.0
         if not (given or unit):

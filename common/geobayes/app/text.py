@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import unicodedata
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -49,9 +50,14 @@ def shorten(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def folded(name: str) -> str:
+    """A name, but for its letter case and how a keyboard composed its characters."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def find_name(name: str, known: Collection[str], kind: str) -> str:
     """The known name that this one is, but for letter case."""
-    matches = [name] if name in known else [k for k in known if k.casefold() == name.casefold()]
+    matches = [name] if name in known else [k for k in known if folded(k) == folded(name)]
     if len(matches) != 1:
         listed = shorten(", ".join(known), 300) or "(none)"
         raise InputError(f"there is no {kind} named {name!r}. Use one of: {listed}.")

@@ -21,11 +21,12 @@ _PRODUCT = re.compile(rf"(?:1/)?\(?{_POWER}(?:[ */]\(?{_POWER}\)?)*")
 # "Above sea level" and its kin. A depth, such as "m bgl", is no elevation, and stays unknown.
 _DATUM = re.compile(
     r"(?<=[mts])[ _]?\+?(a\.?m?\.?s\.?l\.?|msl|nap|aod|ahd|ngf|taw|n[ag]vd ?\d*|(ü\.? ?)?nh?n"
-    r"|ü\.? ?m\.?|above (mean )?sea level)$",
+    r"|ü\.? ?m\.?|h2o|above (mean )?sea level)$",
     re.IGNORECASE,
 )
 _LENGTHS = r"[kcm]?m|met(?:er|re)s?|ft|feet|masl"
-_TIMES = r"s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|d|days?|a|yr?|years?"
+_TIMES = r"m?s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|d|days?|a|yr?|years?"
+_RUN_TOGETHER = r"(m3|l|m(?=[adhy]))p?(s|min|h|d|day|a|yr?)"  # lps, m3h, myr
 _FAMILIAR = re.compile(rf"(?:(?:{_LENGTHS})[23]?|l)(?:(?:_per_|_|/)(?:{_TIMES}))?|{_TIMES}|gpm")
 _SPELLINGS = {
     "m": r"met(?:er|re)s?",
@@ -63,6 +64,8 @@ def convert(value: Any, wanted: str) -> Any:
 
 def unit_in_name(ending: str) -> str | None:
     """The unit that the end of a column's name spells, as in time_s or rate_m3_per_s."""
+    if match := re.fullmatch(_RUN_TOGETHER, ending):
+        return f"{match[1]}/{match[2]}"
     return re.sub("_per_|_", "/", ending) if _FAMILIAR.fullmatch(ending) else None
 
 
@@ -100,7 +103,7 @@ def _factor(unit: str, wanted: str) -> float:
 def _tidy(unit: str) -> str:
     """From "m³/day", "m a-1" or "ma^-1" to what Pint reads."""
     text = unicodedata.normalize("NFKC", unit).replace("\N{MINUS SIGN}", "-").strip()
-    text = _DATUM.sub("", text)
+    text = "m/m" if text in ("-", "1", "fraction") else _DATUM.sub("", text)
     text = re.sub(r"\s+per\s+|_per_", "/", text, flags=re.IGNORECASE)
     text = re.sub(r"·|(?<=\w)\.(?=[A-Za-z])|\s+", " ", text).rstrip(". ")
     text = re.sub(r" ?([*/^]) ?", r"\1", text)
