@@ -307,6 +307,11 @@ class AquiferObservations(Observations):
     correlation_time: Annotated[Positive, measured("d")] | None = key(
         "d. Errors are correlated as exp(-interval / time), at each site", None
     )
+    zero_at_start: bool = key(
+        "Whether each site's last reading up to time 0 is its level at rest. The fall of a `head` "
+        "from that, or the rise of a depth to water named `drawdown`, is then read as drawdown",
+        False,
+    )
     skip_sites: list[Name] = key("Sites whose readings are left out", [])
     skip_pumped_wells: bool = key(
         "Whether readings inside a well that pumps in their test are left out", False

@@ -11,6 +11,8 @@ from geobayes import InputError
 from geobayes.app.headers import name_and_unit, plain
 from geobayes.app.keys import FileFormat
 from geobayes.app.tables import TEXT, Table
+from geobayes.app.text import nearest
+from geobayes.arrays import Mask
 
 QUANTITIES = ("head", "drawdown")
 _LENGTHS = ("x", "y", "patch_radius", *QUANTITIES, "sigma", "sigma_head", "sigma_drawdown")
@@ -46,6 +48,35 @@ def read_series(case: AquiferCase, sites: Sites) -> Table:
     return Table.join(tables)
 
 
+def as_drawdown(table: Table, skipped: Mask) -> Table:
+    """With each reading counted from its site's last one up to time 0, in its test."""
+    if ("head" in table) == ("drawdown" in table):
+        raise InputError(f"{table.path}: zero_at_start needs one column: head, or drawdown.")
+    name, sign = ("head", -1) if "head" in table else ("drawdown", 1)
+    levels, time = table.numbers(name), table.numbers("time")
+    labels = [
+        np.unique(column, return_inverse=True)[1] for column in map(table.text, ("site", "test"))
+    ]
+    places = [np.nan_to_num(table.coordinates(axis)) for axis in "xy"]
+    series = np.unique(np.column_stack([*labels, *places]), axis=0, return_inverse=True)[1]
+    (early,) = np.nonzero((time <= 0) & ~np.isnan(levels))
+    latest_first = early[np.argsort(-time[early], kind="stable")]
+    found, first = np.unique(series[latest_first], return_index=True)
+    at_rest = np.full(series.max() + 1, np.nan)
+    at_rest[found] = levels[latest_first[first]]
+    table.require(
+        np.isnan(levels) | ~np.isnan(at_rest[series]) | skipped,
+        name,
+        "has no reading at its site from time 0 or before. Add the level at rest",
+    )
+    return table.with_columns(
+        head=None,
+        sigma_head=None,
+        drawdown=sign * (levels - at_rest[series]),
+        sigma_drawdown=table.known.get(f"sigma_{name}"),
+    )
+
+
 def read_candidates(case: AquiferCase, sites: Sites) -> Table:
     assert case.candidates is not None
     return _placed(_read(case.candidates, _LONG, case, sites), sites, [])
@@ -72,16 +103,25 @@ def _read_wide(source: FileFormat, quantity: str, case: AquiferCase, sites: Site
     others = {"test": TEXT, "sigma": "m"}
     skipped = case.observations.skip_sites
     names = [n for n in (*sites.places, *skipped) if plain(n) not in ("time", "date", *others)]
+    given = dict(source.units or {})
+    if unit := given.pop(quantity, None):
+        source = source.model_copy(update={"units": dict.fromkeys(names, unit) | given})
     table = _read(source, dict.fromkeys(names, "m") | others, case, sites)
     present = [name for name in table.header if name in table and name in names]
     # A logger's other channels are passed over, but not a site that is misspelt or has no place.
     shapes = {_shape(name) for name in present}
-    strays = [title for title in table.unused if _shape(name_and_unit(title)[0]) in shapes]
+    absent = [plain(name) for name in names if name not in table]
+    strays = [
+        title
+        for title in table.unused
+        if _shape(stem := name_and_unit(title)[0]) in shapes or nearest(stem, absent, 0.8)
+    ]
     if strays or not present:
         raise InputError(
             f"{table.path}: observations.quantity asks for a column for each site, but "
             f"{(strays or table.unused or ['time'])[0]!r} is none of the case's sites. List it "
-            'in the table that sites = "..." names, or in observations.skip_sites.'
+            'in the table that sites = "..." names, or in observations.skip_sites; or say whose '
+            'it is, with columns = { P1 = "..." }.'
         )
     long = table.with_columns(**dict.fromkeys(present)).subset(
         np.arange(len(table)).repeat(len(present))

@@ -10,7 +10,7 @@ import numpy as np
 
 from aquifer_inverse.schema import AquiferCase
 from aquifer_inverse.sensors import Sensors
-from aquifer_inverse.series import QUANTITIES, read_candidates, read_series
+from aquifer_inverse.series import QUANTITIES, as_drawdown, read_candidates, read_series
 from aquifer_inverse.site import Well
 from aquifer_inverse.well_sites import Sites
 from geobayes import InputError
@@ -37,6 +37,9 @@ class Survey:
             "at skip_sites": np.isin(names, [name.lower() for name in keys.skip_sites]),
             "from before start": table.dated & (table.numbers("time") < 0),
         }
+        if keys.zero_at_start:
+            table = as_drawdown(table, reasons["at skip_sites"])
+            reasons["from before start"] = table.numbers("time") <= 0
         if keys.skip_pumped_wells:
             everywhere = Sensors.of(
                 table.coordinates("x"), table.coordinates("y"), test=table.text("test")

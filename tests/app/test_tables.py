@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geobayes import InputError
-from geobayes.app import tables
+from geobayes.app import table_files
 from geobayes.app.keys import DataFile
 from geobayes.app.results import write_table
 from geobayes.app.tables import TEXT, Table
@@ -122,7 +122,7 @@ def test_what_is_wrong_or_ambiguous_is_refused(read, content, message):
 
 
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_MEGABYTES", 0.001)
+    monkeypatch.setattr(table_files, "MAX_MEGABYTES", 0.001)
     with pytest.raises(InputError, match="over the limit"):
         read("x,vx\n" + "1,2\n" * 300)
 
@@ -161,6 +161,9 @@ def load(tmp_path_factory):
         ('"time, h","head (m a.s.l.)"\n1.5,2.5\n', {}),
         ("time_ms,head \uff08cmH2O\uff09\n5.4e6,250\n", {}),
         ("time (h),Level (cm) A\n1.5,250\n", {"columns": {"head": "Level (cm) A"}}),
+        ('"TOA5","CR1000"\n"TIMESTAMP","head"\n"TS","cm"\n"","Avg"\n"2024-03-01 09:30",250\n', {}),
+        ("Minutes,head\n90,2.5\n", {"columns": {"time": "minutes"}}),
+        ("Date Time,Elapsed Time,head\n2024-03-01 09:30,00:00:10,2.5\n", {}),
         ("time,head\nmin,cm\n90,250\n", {}),
         ("time head\n[min] [m asl]\n90 2.5\n", {}),
         ("# time (min), head (m)\n90 2.5", {}),
@@ -219,6 +222,7 @@ def test_time_zones_are_honoured_across_a_change_of_the_clocks(load):
         ("time,head\n2024-03-01,1\n2024-02-30,1\n", {}, "line 3: .*not a date"),
         ("time,head\n2024-03-01T09:00Z,1\n", {}, "line 2: .*time zone"),
         ("time,head\n45352.4,1\n", {}, "line 2: .*serial number"),
+        ("date,time,head\n2024-03-01,930,1\n", {}, "line 2: .*time of day"),
         ("date,head\n45352,1\n", {}, "line 2: .*format the column as dates"),
         ("time,head\n09:30:00,1\n", {}, "line 2: .*time of day, or the time elapsed"),
         ("date,time,head\n,09:30,1\n", {}, "line 2: .*not a date"),

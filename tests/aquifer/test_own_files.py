@@ -54,6 +54,13 @@ def files(solve):
     write_csv("named.csv", site=NAMES[1:], time_min=MINUTES[:, None], drawdown_cm=100 * DRAWDOWN)
     wide = {"time (min)": MINUTES, "007": DRAWDOWN[:, 0], "p-2 (mm)": 1000 * DRAWDOWN[:, 1]}
     write_csv("wide.csv", **wide, Temperature=9)
+    rest = np.vstack([[9, 9], [0, 0], DRAWDOWN]) + np.array([3.2, 4.1])
+    write_csv(
+        "dips.csv", minutes=[-60, 0, *MINUTES], **dict(zip(NAMES[1:], 100 * rest.T, strict=True))
+    )
+    write_csv(
+        "levels.csv", **LONG | {"time": np.c_[[-1, 0, *MINUTES]] / 1440, "drawdown": 20 - rest}
+    )
     write_csv("stray.csv", **wide, P3=1)
     for name, column in zip(NAMES[1:], DRAWDOWN.T, strict=True):
         rows = [f"{d:%d.%m.%Y;%H:%M};{v:.2f}" for d, v in zip(DATES, column, strict=True)]
@@ -120,8 +127,27 @@ def outcome(solve, *settings):
             SITES,
             "observations={file='stray.csv', quantity='drawdown', sigma=0.05, skip_sites=['P3']}",
         ],
+        [
+            SITES,
+            "observations={file='dips.csv', quantity='drawdown', zero_at_start=true, sigma=0.05, "
+            "columns.time='minutes', units.drawdown='cm'}",
+        ],
+        [
+            "observations={file='levels.csv', columns.head='drawdown', zero_at_start=true}",
+            "observations.sigma=0.05",
+        ],
     ],
-    ids=["units", "by name", "wide, in degrees", "workbook, GIS", "loggers", "rasters", "skip"],
+    ids=[
+        "units",
+        "by name",
+        "wide, in degrees",
+        "workbook, GIS",
+        "loggers",
+        "rasters",
+        "skip",
+        "dips",
+        "levels",
+    ],
 )
 def test_every_way_gives_the_clean_result(solve, files, settings):
     assert_close(outcome(solve, *settings), outcome(solve), 1e-7)
@@ -151,6 +177,7 @@ def test_every_way_gives_the_clean_result(solve, files, settings):
         ("observations.file=named.csv", "named.csv, line 2: there is no site named '007'"),
         ("observations.file=wide.csv", "set observations.quantity"),
         (f"{SITES}; observations.file=stray.csv; observations.quantity=head", "'P3' is none of"),
+        ("observations.zero_at_start=true", "line 2: drawdown = '0.4' has no reading at its site"),
         ("observations.skip_sites=['P9']", "has no site 'P9'"),
         ("well=[{name='PW 9', rate=1}]", "well[0]: there is no site named 'PW 9'"),
         ("well=[{file='pumps.geojson'}]", "no column is named rate"),

@@ -26,6 +26,8 @@ _GROUPED = {
 }
 _GAPS = {"", "NA", "#N/A"}
 _GAPPY = "float64"  # the type of a column that NumPy needs help with
+# A pasted code fence, a Diver logger's last line, and a Campbell logger's line of statistics.
+_NO_DATA = r'```|END OF DATA|(?:"",)+"(?:Smp|Avg|Min|Max|Tot)"'
 _WORD = re.compile("[a-df-z]")
 
 
@@ -36,7 +38,7 @@ def data_lines(
     separator, title = re.escape(header.separator), lines[header.line - 1] if header.line else ""
     site = r"(?!\d+[,;\t|])" if starts_with_text else ""  # "#3" can name one
     idle = re.compile(
-        rf'(?:[\s{separator}]|"")*+$|{COMMENT}{site}|```|END OF DATA|\ufeff?{re.escape(title)}$'
+        rf'(?:[\s{separator}]|"")*+$|{COMMENT}{site}|{_NO_DATA}|\ufeff?{re.escape(title)}$'
     )
     body = lines[header.line :]
     starts = np.array(body, "U1")
@@ -152,11 +154,11 @@ def _regular(lines: list[str], header: Header, types: list[str]) -> list[NDArray
 
 def _is_whole(columns: list[NDArray], numeric: Collection[int]) -> bool:
     """Whether no text was cut short, and no point taken for decimal beside a doubtful comma."""
-    kinds = [column.dtype.kind for column in columns]
-    for place, (column, kind) in enumerate(zip(columns, kinds, strict=True)):
+    for place, column in enumerate(columns):
+        kind = column.dtype.kind
         if kind == "U" and 4 * np.strings.str_len(column).max() == column.itemsize:
             return False
-        if kind == "O" and place in numeric and "f" in kinds and "," in "".join(column.tolist()):
+        if kind == "O" and place in numeric and "," in "".join(column.tolist()):
             return False
     return True
 

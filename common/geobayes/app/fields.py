@@ -1,29 +1,26 @@
-"""Fields in case files: a number, a formula, or a table of values."""
+"""Fields in case files: a number, a formula, a table, a raster, or a value for each zone."""
 
 from __future__ import annotations
 
-import ast
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated, Any, Self
 
 import numpy as np
 import pydantic
-import simpleeval
 from pydantic import Field, Tag
 
 from geobayes.app.case import blaming
 from geobayes.app.crs import Frame
+from geobayes.app.formulas import formula
 from geobayes.app.keys import WANTED_UNIT, FileFormat, InputFile, key, one_of
 from geobayes.app.rasters import is_raster, open_raster
 from geobayes.app.tables import Table
-from geobayes.app.text import find_name, shorten
+from geobayes.app.text import find_name
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError
-
-MAX_FORMULA_LENGTH = 2000
 
 
 class FieldTable(FileFormat):
@@ -92,34 +89,6 @@ FieldValue = Annotated[
     ),
 ]
 
-_FUNCTIONS = {
-    name: getattr(np, name)
-    for name in ("sin", "cos", "tan", "arctan", "sinh", "cosh", "tanh", "exp", "log", "log10")
-} | {
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "ln": np.log,
-    "where": np.where,
-    "min": np.minimum,
-    "max": np.maximum,
-}
-_OPERATORS = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.Mod: np.mod,
-    ast.Pow: np.power,
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
-    ast.Lt: np.less,
-    ast.LtE: np.less_equal,
-    ast.Gt: np.greater,
-    ast.GtE: np.greater_equal,
-    ast.BitAnd: np.logical_and,
-    ast.BitOr: np.logical_or,
-}
-
 
 def evaluate(
     field: float | str | FieldTable,
@@ -144,7 +113,7 @@ def evaluate(
         elif isinstance(field, FieldTable):
             values = _interpolate(field, key.split(".")[1:], places)
         else:
-            values = _formula(field, positions) if isinstance(field, str) else np.array(field)
+            values = formula(field, positions) if isinstance(field, str) else np.array(field)
         values = np.broadcast_to(values, positions["x"].shape).astype(float)
         for holds, rule in (
             (np.isfinite(values), "a finite number"),
@@ -164,44 +133,6 @@ def evaluate(
 
 def _at(positions: Mapping[str, Array], index: np.integer) -> str:
     return " at " + ", ".join(f"{name} = {axis[index]:.8g}" for name, axis in positions.items())
-
-
-def _formula(text: str, positions: Mapping[str, Array]) -> Array:
-    if len(text) > MAX_FORMULA_LENGTH:
-        raise InputError(f"the formula is over {MAX_FORMULA_LENGTH} characters. Use a file.")
-    names = {**positions, "pi": np.pi}
-    # Every value is a float, so that comparisons add up and no integer power runs away.
-    evaluator = simpleeval.SimpleEval(
-        {kind: _on_floats(operator) for kind, operator in _OPERATORS.items()},
-        {name: _on_floats(function) for name, function in _FUNCTIONS.items()},
-        names,
-    )
-    allowed = (ast.Constant, ast.Name, ast.UnaryOp, ast.BinOp, ast.Compare, ast.Call)
-    evaluator.nodes = {kind: evaluator.nodes[kind] for kind in allowed}
-    try:
-        tree = ast.parse(" ".join(text.lower().replace("^", "**").split()), mode="eval")
-        with np.errstate(all="ignore"):
-            return np.asarray(evaluator.eval(text, tree.body), float)
-    except (simpleeval.NameNotDefined, simpleeval.FunctionNotDefined) as error:
-        reason = f"{getattr(error, 'name', None) or error.func_name} is not known"
-    except (simpleeval.InvalidExpression, SyntaxError, ArithmeticError, TypeError, ValueError):
-        reason = "it is not well formed"
-    except (RecursionError, MemoryError):
-        reason = "it is nested too deeply"
-    raise InputError(
-        f"cannot evaluate {shorten(text)!r}: {reason}. A formula uses {', '.join(names)}; "
-        f"+ - * / ^; comparisons, as in (x > 1) & (x < 2); and {', '.join(_FUNCTIONS)}."
-    )
-
-
-def _on_floats(function: Any) -> Callable[..., Array]:
-    def call(*arguments: Array) -> Array:
-        # NumPy would take a further argument for the array to write into.
-        if len(arguments) != getattr(function, "nin", 3):
-            raise TypeError
-        return np.asarray(function(*(np.asarray(a, float) for a in arguments)), float)
-
-    return call
 
 
 def _by_zone(given: Mapping[str, float], places: Places) -> Array:

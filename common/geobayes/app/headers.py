@@ -101,7 +101,7 @@ class Wanted:
         for ours, title in self.renamed.items():
             columns = named(name_and_unit(title)[0], self.units[ours])
             columns = [c for c in columns if plain(c.title) == plain(title)] or columns
-            found[ours] = [self._with_ending(column, ours) for column in columns]
+            found[ours] = [self.with_unit(column, ours) for column in columns]
         taken = {column.place for columns in found.values() for column in columns}
         spellings = [(self.names[name], name) for name in by_title | by_stem if name in self.names]
         spellings += [(ours, name) for ours, names in _OTHER_NAMES.items() for name in names]
@@ -119,16 +119,14 @@ class Wanted:
     def _is_other_name(self, ours: str, column: Column) -> bool:
         return ours not in self.renamed and plain(column.title).startswith(_OTHER_NAMES[ours])
 
-    def _with_ending(self, column: Column, ours: str) -> Column:
+    def with_unit(self, column: Column, ours: str) -> Column:
         """A column that goes by another name keeps the unit in that name."""
         wanted = self.units[ours]
-        endings = _endings(plain(column.title)) if wanted not in ("", TEXT) else []
+        name = plain(column.title)
+        endings = [units.unit_in_name(name), *(unit for _, unit in _endings(name))]
+        fitting = (u for u in endings if u and wanted not in ("", TEXT) and units.fits(u, wanted))
         bracketed = re.findall(r"[(\[]([^()\[\]]*)[)\]]", column.title)[-1:]
-        unit = (
-            column.unit
-            or "".join(bracketed)
-            or next((u for _, u in endings if units.fits(u, wanted)), "")
-        )
+        unit = column.unit or "".join(bracketed) or next(fitting, "")
         return Column(column.place, column.title, unit)
 
     def known(self, where: str, titles: Sequence[str]) -> dict[str, Column]:
@@ -188,7 +186,9 @@ def find_header(lines: Sequence[str], wanted: Wanted) -> Header:
     numeric: list[int] = []
     numbers_seen = 0
     for number, line in enumerate(_top(lines), 1):
-        if best[0][0] and _is_data(line, best[1], numeric):
+        # A title may happen to hold one of our names, and be followed by a year.
+        is_header = best[0][0] and (best[0][1] > 1 or bool(wanted.required))
+        if is_header and _is_data(line, best[1], numeric):
             break
         if (numbers_seen := numbers_seen + _is_data(line, ",", [])) > _MAX_NUMBERS_ABOVE:
             break
@@ -273,11 +273,6 @@ def _lend_units(
     splits = (_titles(line, separator) for line in above[-2:] for separator in SEPARATORS)
     for titles in (titles for titles in splits if len(titles) == len(names)):
         for name, column in known.items():
-            stem, unit = name_and_unit(titles[column.place])
-            endings = [units.unit_in_name(stem), *(ending for _, ending in _endings(stem))]
-            ours = wanted.units[name]
-            fitting = (e for e in endings if e and ours not in ("", TEXT) and units.fits(e, ours))
-            known[name] = Column(
-                column.place, column.title, column.unit or unit or next(fitting, "")
-            )
+            lent = wanted.with_unit(Column(column.place, titles[column.place], column.unit), name)
+            known[name] = Column(column.place, column.title, lent.unit)
     return known

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".asc": "AAIGrid"}
 _NETCDF = (".nc", ".nc4", ".cdf")
 WINDOW = 512  # pixels a side
-CACHE_MEGABYTES = 32
+CACHE_MEGABYTES = 16
 MAX_BLOCK_MEGABYTES = 1000  # a compressed block is unpacked whole
 MAX_SIDE = 10_000_000
 

@@ -12,24 +12,23 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from geobayes.app import cells, dates, geojson, units, workbook
+from geobayes.app import cells, dates
+from geobayes.app.column_units import column_factor, unit_in_case, with_row_of_units
 from geobayes.app.crs import LONGITUDE_LATITUDE, Frame, is_in_other_units
-from geobayes.app.headers import TEXT, Column, Header, Wanted, find_header, plain, split_line
+from geobayes.app.headers import TEXT, Column, Wanted, plain, split_line
 from geobayes.app.keys import DataFile, FileFormat
-from geobayes.app.text import read_text, shorten
+from geobayes.app.table_files import open_table
+from geobayes.app.text import shorten
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError
 
 __all__ = ["TEXT", "Table", "is_fill"]
 
-MAX_MEGABYTES = 200
-MAX_LINES = 10_000_000
 MAX_NAME_LENGTH = 100
 
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
-_OTHER_FORMATS = (".xls", ".ods", ".shp", ".gpkg", ".kml", ".kmz", ".tif", ".tiff", ".nc")
-# As a spreadsheet counts days, the years 1954 to 2064.
-_SERIAL_DATES = (20_000, 60_000)
+# A spreadsheet counts more days than this to any date since 1954.
+_SERIAL_DATES = 20_000
 
 
 @dataclass(frozen=True)
@@ -179,142 +178,86 @@ def _degrees(x: Column) -> str | None:
     return LONGITUDE_LATITUDE if is_longitude else None
 
 
+def _has_own_stopwatch(header: Header) -> bool:
+    """A logger that writes both counts its elapsed time from when it was switched on."""
+    titles = {name: plain(column.title) for name, column in header.known.items()}
+    return "time" in titles.get("date", "") and titles.get("time", "").startswith("elapsed")
+
+
 class _Reader:
     """The steps from a file to its Table."""
 
     def __init__(self, wanted: Wanted, frame: Frame, start: datetime | None) -> None:
         self.wanted, self.source, self.frame, self.start = wanted, wanted.source, frame, start
-        self.path, self.crs = wanted.source.file, wanted.source.crs
-        self.origin = f"{self.path}, line"
-        self.mark: str | None = self.source.decimal
-        self.may_quote = True
         fills = self.source.fill_values or []
         words = {word for fill in fills if isinstance(fill, str) for word in (fill, fill.lower())}
         self.blanks = cells.BLANKS | words | {"NA", "NaN", "#N/A"}
         self.fills = [fill for fill in fills if not isinstance(fill, str)]
 
-    def table(self) -> Table:
-        header, columns, lines = self._cells()
-        self.raw = raw = Table(
-            str(self.path),
-            header.titles,
-            {name: columns[column.place] for name, column in header.known.items()},
-            {},
-            [],
-            lines,
-            [self.origin],
-            np.zeros(len(lines), int),
-        )
-        names = {column.place: name for name, column in header.known.items()}
-        others: dict[str, NDArray] = {}
-        for place, title in enumerate(header.titles):
-            # A column of names that we call otherwise is handed back under both titles.
-            is_ours = place in names and (
-                self.wanted.units[names[place]] != TEXT or plain(title) == names[place]
-            )
-            if not is_ours and (title or "".join(columns[place]).strip()):
-                others[title if title and title not in others else f"{title}_{place + 1}"] = (
-                    columns[place]
-                )
-        known: dict[str, NDArray] = {
-            name: self._names(name) for name in raw.known if self.wanted.units[name] == TEXT
-        }
-        dated = False
-        if (times := self._written_times(header)) is not None:
-            known["time"], dated = times
-            written = [raw.known[name] for name in ("date", "time") if name in raw]
-            others["date" if dated else "elapsed"] = sum(
-                (" " + column for column in written[1:]), written[0]
-            )
-        elif "date" in raw:  # a mere label, beside elapsed times
-            others[header.known["date"].title] = raw.known["date"]
-        known |= self._numbers(header, [name for name in raw.known if name not in (*known, "date")])
-        unused = [
-            title for place, title in enumerate(header.titles) if title and place not in names
-        ]
-        titles = [names.get(place, title) for place, title in enumerate(header.titles)]
-        return dataclasses.replace(
-            raw, header=titles, known=known, others=others, unused=unused, dated=dated, crs=self.crs
-        )
-
-    def _cells(self) -> tuple[Header, list[NDArray], Indices]:
-        lines, header = self._lines()
-        known = header.known
-        numeric = {c.place: name for name, c in known.items() if self.wanted.units[name] != TEXT}
-        lines, numbers = cells.data_lines(lines, header, 0 not in numeric)
-        first = split_line(lines[0], header.separator) if lines else []
-        if header.separator == " " and lines:
-            first = re.findall(r"[(\[][^()\[\]]*[)\]]|\S+", lines[0])
-        if len(first) > max(numeric, default=len(first)) and self._are_units(first, numeric):
-            for place, name in numeric.items():
-                unit = first[place].strip("()[] ").removeprefix("-") or known[name].unit
-                known[name] = Column(place, known[name].title, unit)
-            header = dataclasses.replace(header, line=numbers[0])
+        file = open_table(wanted, frame)
+        header, path = file.header, self.source.file
+        if start and "time" not in wanted.renamed and _has_own_stopwatch(header):
+            columns = {name: c for name, c in header.known.items() if name != "time"}
+            header = dataclasses.replace(header, known=columns)
+        numeric = {c.place: name for name, c in header.known.items() if wanted.units[name] != TEXT}
+        lines, numbers = cells.data_lines(file.lines, header, 0 not in numeric)
+        if lines and (stated := with_row_of_units(header, lines[0], wanted, self.blanks)):
+            header = dataclasses.replace(stated, line=numbers[0])
             lines, numbers = lines[1:], numbers[1:]
         if not lines:
-            raise InputError(f"{self.path}: has no rows below its header. Add the data.")
+            raise InputError(f"{path}: has no rows below its header. Add the data.")
         top, bottom = ((split_line(lines[i], header.separator) or [""])[0] for i in (0, -1))
         if bottom != top and _SUMMARY.fullmatch(bottom):
             raise InputError(
-                f"{self.origin} {numbers[-1]}: {bottom!r} is a summary, not a row of data. "
+                f"{file.origin} {numbers[-1]}: {bottom!r} is a summary, not a row of data. "
                 "Remove it."
             )
         as_floats = [place for place, name in numeric.items() if name != "date"]
-        columns, numbers, self.mark = cells.split_columns(
-            self.path, lines, numbers, header, as_floats, self.mark, self.may_quote
+        self.columns, numbers, self.mark = cells.split_columns(
+            path, lines, numbers, header, as_floats, self.source.decimal, file.may_quote
         )
-        return header, columns, numbers
+        self.header = header
+        is_map = "x" in header.known and "y" in header.known
+        self.crs = (file.crs or _degrees(header.known["x"])) if is_map else None
+        known = {name: self.columns[column.place] for name, column in header.known.items()}
+        # The cells as they are written, for messages to quote.
+        self.raw = dataclasses.replace(Table.of(str(path), file.origin, **known), lines=numbers)
 
-    def _lines(self) -> tuple[list[str], Header]:
-        suffix = self.path.suffix.lower()
-        if suffix in _OTHER_FORMATS:
-            raise InputError(f"{self.path}: is not a table. Export it as CSV, .xlsx or GeoJSON.")
-        if suffix in workbook.SUFFIXES:
-            return self._sheet()
-        if self.source.sheet:
-            raise InputError(f"{self.path}: is not a workbook, and has no sheets. Remove sheet.")
-        if suffix in geojson.SUFFIXES:
-            features = geojson.Features.read(self.source)
-            self.origin, self.crs = f"{self.path}, point", features.crs(self.frame)
-            titles, *points = features.as_table()
-            names = split_line(titles, "\t")
-            return points, Header("\t", 0, names, self.wanted.known(str(self.path), names))
-        text = read_text(self.path, MAX_MEGABYTES, self.source.encoding or "utf-8")
-        self.may_quote, lines = '"' in text, text.split("\n", MAX_LINES)
-        if len(lines) > MAX_LINES and lines[-1]:
-            raise InputError(f"{self.path}: is over the limit of {MAX_LINES} lines. Thin it out.")
-        return lines, find_header(lines, self.wanted)
+    def table(self) -> Table:
+        raw, header, units = self.raw, self.header, self.wanted.units
+        known: dict[str, NDArray] = {n: self._names(n) for n in raw.known if units[n] == TEXT}
+        others, dated = self._other_columns(), False
+        if (times := self._written_times()) is not None:
+            known["time"], dated = times
+            first, *rest = (raw.known[name] for name in ("date", "time") if name in raw)
+            others["date" if dated else "elapsed"] = first + " " + rest[0] if rest else first
+        elif "date" in raw:  # a mere label, beside elapsed times
+            others[header.known["date"].title] = raw.known["date"]
+        known |= self._numbers([name for name in raw.known if name not in (*known, "date")])
 
-    def _sheet(self) -> tuple[list[str], Header]:
-        found, errors = {}, []
-        for name, lines in workbook.read_sheets(self.path, self.source.sheet).items():
-            try:
-                found[name] = lines, find_header(lines, self.wanted)
-            except InputError as error:
-                errors.append(error)
-        if not found:
-            raise min(errors, key=lambda error: "no header" in str(error), default=InputError())
-        # A sheet of notes may mention our columns, but not each in a cell of its own.
-        found = {
-            name: sheet for name, sheet in found.items() if sheet[1].separator == "\t"
-        } or found
-        if len(found) > 1:
-            raise InputError(
-                f"{self.path}: the sheets {', '.join(found)} all have our columns. Beside the "
-                'file\'s name, choose one with sheet = "...".'
-            )
-        name, (lines, header) = found.popitem()
-        self.origin = f"{self.path}, sheet {name}, row"
-        return lines, header
-
-    def _are_units(self, row: list[str], numeric: Mapping[int, str]) -> bool:
-        given = [row[place] for place in numeric]
-        return any(given) and all(
-            re.fullmatch(r"-?|[(\[]?(1/|[^\W\d]|°).*|[(\[]-[)\]]", cell)
-            and cell.lower() not in self.blanks - {"", "-"}
-            and not dates.looks_like_date(cell)
-            for cell in given
+        names = {column.place: name for name, column in header.known.items()}
+        return dataclasses.replace(
+            raw,
+            header=[names.get(place, title) for place, title in enumerate(header.titles)],
+            known=known,
+            others=others,
+            unused=[t for place, t in enumerate(header.titles) if t and place not in names],
+            dated=dated,
+            crs=self.crs,
         )
+
+    def _other_columns(self) -> dict[str, NDArray]:
+        """Those that are not ours, and those of names that we call otherwise."""
+        ours = [
+            column.place
+            for name, column in self.header.known.items()
+            if self.wanted.units[name] != TEXT or plain(column.title) == name
+        ]
+        others: dict[str, NDArray] = {}
+        for place, (title, column) in enumerate(zip(self.header.titles, self.columns, strict=True)):
+            if place not in ours and (title or "".join(column).strip()):
+                others[title if title and title not in others else f"{title}_{place + 1}"] = column
+        return others
 
     def _names(self, name: str) -> NDArray[np.str_]:
         column = self.raw.known[name]
@@ -327,7 +270,7 @@ class _Reader:
             )
         return np.strings.strip(column.astype(str, copy=False))
 
-    def _written_times(self, header: Header) -> tuple[Array, bool] | None:
+    def _written_times(self) -> tuple[Array, bool] | None:
         """In days, if times are written as dates or as h:mm:ss; and whether they are dates."""
         raw, form = self.raw, self.source.date_format
         if "time" not in self.wanted.units or not ("time" in raw or "date" in raw):
@@ -344,10 +287,8 @@ class _Reader:
         if "time" in raw and not dates.looks_like_date(first):
             return None
         if "time" in raw and dates.is_clock(first):
-            if (
-                "elapsed" in plain(header.known["time"].title)
-                or self._unit_key("time") == "h:mm:ss"
-            ):
+            is_elapsed = "elapsed" in plain(self.header.known["time"].title)
+            if is_elapsed or unit_in_case("time", self.wanted) == "h:mm:ss":
                 days = np.array([dates.duration_days(cell) for cell in moments])
                 raw.require(~np.isinf(days), "time", "is not h:mm:ss. Correct it")
                 return days, False
@@ -365,7 +306,7 @@ class _Reader:
             ]
         return dates.elapsed_days(moments, self.start, form, raw.where), True
 
-    def _numbers(self, header: Header, names: list[str]) -> dict[str, Array]:
+    def _numbers(self, names: list[str]) -> dict[str, Array]:
         raw = self.raw
         texts = [raw.known[name] for name in names if raw.known[name].dtype.kind != "f"]
         mark = self.mark or cells.decimal_mark(texts, raw.where)
@@ -383,56 +324,26 @@ class _Reader:
                 values[np.isin(values, self.fills)] = np.nan
             found[name] = values
 
-        stated = {name: header.known[name].unit for name in names}
-        is_map = "x" in found and "y" in found
-        self.crs = (self.crs or _degrees(header.known["x"])) if is_map else None
+        where = f"{raw.origins[0]} {max(self.header.line, 1)}"
         for name in names:
-            if name in ("x", "y") and self.crs and is_in_other_units(self.crs, self.path):
+            if name in ("x", "y") and self.crs and is_in_other_units(self.crs, raw.path):
                 continue
-            if (scale := self._factor(name, stated, header)) != 1:
+            if (scale := column_factor(name, self.header, self.wanted, where)) != 1:
                 is_kept = is_fill(found[name]) & (name not in ("x", "y"))
                 found[name] = np.where(is_kept, found[name], found[name] * scale)
         if self.crs:
             points = np.column_stack([found["x"], found["y"]])
-            found["x"], found["y"] = self.frame.project(points, self.crs, self.path).T
-        if self.start and "time" in found and not (stated["time"] or self._unit_key("time")):
-            raw.require(
-                ~((found["time"] > _SERIAL_DATES[0]) & (found["time"] < _SERIAL_DATES[1])),
-                "time",
-                "may be a spreadsheet's serial number of a date. Format the column as dates, or "
-                "state its unit, as in time (d)",
-            )
+            found["x"], found["y"] = self.frame.project(points, self.crs, raw.path).T
+        if self.start and "time" in found:
+            self._refuse_dates_as_numbers(found["time"])
         return found
 
-    def _unit_key(self, name: str) -> str:
-        return {plain(n): unit for n, unit in (self.source.units or {}).items()}.get(
-            plain(name), ""
-        )
-
-    def _factor(self, name: str, stated: Mapping[str, str], header: Header) -> float:
-        wanted, unit, given = self.wanted.units[name], stated[name], self._unit_key(name)
-        where = f"{self.origin} {max(header.line, 1)}: {shorten(header.known[name].title)!r}"
-        if not wanted:
-            return 1.0
-        if not (given or unit):
-            # An sd with no unit of its own has that of its readings, and y that of x.
-            peers = {"y": ["x"], "sigma": [n for n in stated if self._is_reading(n, wanted)]}
-            own = peers.get(name, [name.removeprefix("sigma_")])
-            scales = {self._factor(n, stated, header) for n in own if n in stated and n != name}
-            if len({abs(scale) for scale in scales}) > 1:
-                raise InputError(f"{where} has no unit, and the readings have several. State it.")
-            return abs(scales.pop()) if scales else 1.0
-        try:
-            scale = units.factor(given or unit, wanted)
-        except InputError as error:
-            raise InputError(
-                f"{where}: {error}, here or with units = {{ {name} = ... }}."
-            ) from None
-        is_twice = given and not units.split_quantity(given) and units.fits(unit, wanted)
-        if is_twice and abs(scale / units.factor(unit, wanted) - 1) > 1e-9:
-            raise InputError(f"{where} is in {unit}, but units says {given}. Correct one.")
-        return scale
-
-    def _is_reading(self, name: str, unit: str) -> bool:
-        is_other = name in ("x", "y", "patch_radius") or name.startswith("sigma")
-        return self.wanted.units[name] == unit and not is_other
+    def _refuse_dates_as_numbers(self, times: Array) -> None:
+        """In a case that goes by dates, a time with no unit need not be in days since the start."""
+        if not (self.header.known["time"].unit or unit_in_case("time", self.wanted)):
+            self.raw.require(
+                ~(times > _SERIAL_DATES) & ("date" not in self.raw),
+                "time",
+                "may be a time of day, or a spreadsheet's serial number of a date. Write those as "
+                "14:30 and 2024-03-31; or state the unit of an elapsed time, as in time (d)",
+            )

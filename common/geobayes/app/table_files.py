@@ -1,0 +1,69 @@
+"""Any file that holds a table, as lines of text with a header."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from geobayes.app import geojson, workbook
+from geobayes.app.crs import Frame
+from geobayes.app.headers import Header, Wanted, find_header, split_line
+from geobayes.app.text import read_text
+from geobayes.errors import InputError
+
+MAX_MEGABYTES = 200
+MAX_LINES = 10_000_000
+
+_OTHER_FORMATS = (".xls", ".ods", ".shp", ".gpkg", ".kml", ".kmz", ".tif", ".tiff", ".nc")
+
+
+@dataclass(frozen=True)
+class TableFile:
+    lines: list[str]
+    header: Header
+    origin: str  # what goes before a line's number in a message
+    crs: str | None
+    may_quote: bool = True
+
+
+def open_table(wanted: Wanted, frame: Frame) -> TableFile:
+    source, path = wanted.source, wanted.source.file
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise InputError(f"{path}: is not a table. Export it as CSV, .xlsx or GeoJSON.")
+    if suffix in workbook.SUFFIXES:
+        return _sheet(wanted)
+    if source.sheet:
+        raise InputError(f"{path}: is not a workbook, and has no sheets. Remove sheet.")
+    if suffix in geojson.SUFFIXES:
+        features = geojson.Features.read(source)
+        first, *points = features.as_table()
+        titles = split_line(first, "\t")
+        header = Header("\t", 0, titles, wanted.known(str(path), titles))
+        return TableFile(points, header, f"{path}, point", features.crs(frame))
+    text = read_text(path, MAX_MEGABYTES, source.encoding or "utf-8")
+    lines = text.split("\n", MAX_LINES)
+    if len(lines) > MAX_LINES and lines[-1]:
+        raise InputError(f"{path}: is over the limit of {MAX_LINES} lines. Thin it out.")
+    return TableFile(lines, find_header(lines, wanted), f"{path}, line", source.crs, '"' in text)
+
+
+def _sheet(wanted: Wanted) -> TableFile:
+    source, path = wanted.source, wanted.source.file
+    found, errors = {}, []
+    for name, lines in workbook.read_sheets(path, source.sheet).items():
+        try:
+            header = find_header(lines, wanted)
+            found[name] = TableFile(lines, header, f"{path}, sheet {name}, row", source.crs)
+        except InputError as error:
+            errors.append(error)
+    if not found:
+        nothing = InputError(f"{path}: has no sheet of cells. Add the data.")
+        raise min(errors, key=lambda error: "no header" in str(error), default=nothing)
+    # A sheet of notes may mention our columns, but not each in a cell of its own.
+    names = [name for name in found if found[name].header.separator == "\t"] or list(found)
+    if len(names) > 1:
+        raise InputError(
+            f"{path}: the sheets {', '.join(names)} all have our columns. Beside the file's name, "
+            'choose one with sheet = "...".'
+        )
+    return found[names[0]]
