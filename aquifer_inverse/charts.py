@@ -31,6 +31,10 @@ _UNITS = {
 }
 
 
+def unit_of(quantity: str) -> str:
+    return _UNITS.get(quantity, "m")
+
+
 @dataclass(frozen=True)
 class Map:
     site: Site
@@ -43,7 +47,7 @@ class Map:
         scale = 1.0
         if name.startswith("log_"):
             label, scale = f"log10 {label}", 1 / np.log(10)
-        unit = _UNITS.get(quantity, "m")
+        unit = unit_of(quantity)
         panels = {
             f"{label}, {unit}".rstrip(", "): (mean * scale, "viridis"),
             f"sd of {label}": (sd * scale, "magma_r"),

@@ -50,7 +50,10 @@ class Scene:
                 labels = [quantity] if len(mean) == 1 else [f"{quantity}[{zone}]" for zone in zones]
                 for label, centre, spread in zip(labels, mean, sd, strict=True):
                     singles[label] = single_value(
-                        centre, spread, logarithmic=name.startswith("log_")
+                        centre,
+                        spread,
+                        logarithmic=name.startswith("log_"),
+                        unit=charts.unit_of(quantity),
                     )
             fields.fields[f"{name}_mean"], fields.fields[f"{name}_sd"] = map(
                 self._at_vertices, (mean, sd)

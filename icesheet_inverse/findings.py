@@ -108,7 +108,7 @@ class Scene:
         if prior.layout.size == 1:
             findings.summary["parameters"] = {
                 BETA: single_value(beta[0], sd[0], logarithmic=False) | {"sd_log": sd[0]},
-                "drag_coefficient": single_value(beta[0], sd[0], logarithmic=True),
+                "drag_coefficient": single_value(beta[0], sd[0], logarithmic=True, unit="Pa a/m"),
             }
         self._add_charts(findings, estimate)
         return findings

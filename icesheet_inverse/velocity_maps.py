@@ -17,6 +17,7 @@ from icesheet_inverse.body import IceBody
 from icesheet_inverse.schema import IceObservations
 
 DEFAULT_PLACES, MAX_PLACES = 1000, 1_000_000
+MAX_SPEED = 100_000  # m/a
 # Between the flow and the flowline, in degrees: worth a word, and past which it is no flowline.
 NOTICEABLE_ANGLE, MAX_ANGLE = 20, 60
 # What the usual products call their layers.
@@ -54,6 +55,11 @@ def sample_velocity(keys: IceObservations, ice: IceBody, frame: Frame) -> tuple[
             columns[name] = np.where(raster.covers(pixels), values, np.nan)
             if np.isnan(columns[name]).all():
                 raise InputError(f"{field.file}: has no value on the ice. Check it, and crs.")
+            if (fastest := np.nanmax(np.abs(columns[name]))) > MAX_SPEED:
+                raise InputError(
+                    f"{field.file}: holds {fastest:.3g} m/a, which no ice reaches. Check its unit, "
+                    "and list any mark for no value in fill_values."
+                )
     for name in ("sigma_vx", "sigma_vy"):
         if isinstance(sigma := getattr(keys, name), float):
             columns[name] = np.full(len(points), sigma)

@@ -235,6 +235,7 @@ def test_time_zones_are_honoured_across_a_change_of_the_clocks(load):
         ("1 2\n", {"columns": ["time", "site", "head"]}, "line 1: has 2 cells"),
         ("#REF!,2\n1,2\n", {"columns": ["time", "head"]}, "line 1: time = '#REF!'"),
         ("oops 2\n1 2\n", {"columns": ["time", "head"]}, "line 1: time = 'oops'"),
+        ("time,head\n1,2\n2,-999\n3,2\n4,2\n", {}, "line 3: .*looks like a fill value"),
         ("time,head\n1,dry\n", {}, "line 2: head = 'dry' .*fill_values"),
         ("time;head\n1;2.5\n", {"decimal": ","}, "line 2: head = '2.5' is not a number"),
         ("time,head\n1,2\n", {"sheet": "A"}, "not a workbook"),

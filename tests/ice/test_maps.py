@@ -167,6 +167,7 @@ def test_ice_ends_where_a_raster_of_thickness_does(glacier):
         ("observations.vy={file='machine.nc', variable='bed'}", "cannot be converted to m/a"),
         ("observations={vx='flow.nc', sigma=1}", "rasters, as vx and vy"),
         ("observations.vx=stakes.csv", "must be a raster"),
+        ("observations.vx={file='flow.nc', unit='m/s'}", "which no ice reaches"),
         ("observations.spacing=1 mm", "Raise observations.spacing"),
     ],
 )

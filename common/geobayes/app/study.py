@@ -84,11 +84,12 @@ class Findings:
         self.verdict.append((level, sentence))
 
 
-def single_value(mean: float, sd: float, *, logarithmic: bool) -> dict[str, Any]:
+def single_value(mean: float, sd: float, *, logarithmic: bool, unit: str = "") -> dict[str, Any]:
     """The entry of summary.json for a parameter that is Gaussian, or whose logarithm is."""
     quantiles = mean + 1.959964 * sd * np.array([0, -1, 1])
     median, *interval = (np.exp(quantiles) if logarithmic else quantiles).tolist()
-    return {"median": median, "sd_log" if logarithmic else "sd": float(sd), "interval_95": interval}
+    spread = {"sd_log" if logarithmic else "sd": float(sd)}
+    return {"median": median, **spread, "interval_95": interval, "unit": unit}
 
 
 @dataclass(frozen=True)

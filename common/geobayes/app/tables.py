@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from geobayes.app import cells, dates
 from geobayes.app.column_units import column_factor, unit_in_case, with_row_of_units
 from geobayes.app.crs import LONGITUDE_LATITUDE, Frame, is_in_other_units
-from geobayes.app.headers import TEXT, Column, Wanted, plain, split_line
+from geobayes.app.headers import TEXT, Column, Header, Wanted, plain, split_line
 from geobayes.app.keys import DataFile, FileFormat
 from geobayes.app.table_files import open_table
 from geobayes.app.text import shorten
@@ -27,6 +27,7 @@ __all__ = ["TEXT", "Table", "is_fill"]
 MAX_NAME_LENGTH = 100
 
 _SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+_OTHER_FILLS = (-999, -999.9, -999.99, -9999.9, -9999.99, -32767, -32768, -99999, -999999)
 # A spreadsheet counts more days than this to any date since 1954.
 _SERIAL_DATES = 20_000
 
@@ -171,6 +172,15 @@ class Table:
 
 def is_fill(values: Array) -> Mask:
     return (values == -9999) | (np.abs(values) > 0.999e30)
+
+
+def _is_stray_fill(values: Array) -> Mask:
+    """Other programs' marks for no value, where they stand far apart from the rest."""
+    if not (values <= -999).any():
+        return np.zeros(len(values), bool)
+    is_mark = np.isin(values, _OTHER_FILLS)
+    rest = values[~(is_mark | is_fill(values) | np.isnan(values))]
+    return is_mark & (len(rest) > 2) & (values < 5 * rest.min(initial=0))
 
 
 def _degrees(x: Column) -> str | None:
@@ -320,8 +330,11 @@ class _Reader:
                 name,
                 "is not a number. Correct it, leave the cell empty, or list it in fill_values",
             )
-            if self.fills and name not in ("x", "y", "time"):
+            if name not in ("x", "y", "time"):
                 values[np.isin(values, self.fills)] = np.nan
+                raw.require(
+                    ~_is_stray_fill(values), name, "looks like a fill value. List it in fill_values"
+                )
             found[name] = values
 
         where = f"{raw.origins[0]} {max(self.header.line, 1)}"
