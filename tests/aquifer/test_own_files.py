@@ -119,7 +119,7 @@ def outcome(solve, *settings):
             "['2024-03-13 20:00', 0]]}]",
         ],
         [
-            "aquifer.thickness={file='thickness.tif'}",
+            "aquifer.thickness=thickness.tif",
             "prior.conductivity.median={file='k.nc'}",
             "domain.outline=corners.csv",
         ],

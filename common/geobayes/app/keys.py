@@ -16,6 +16,8 @@ from geobayes.errors import InputError
 
 # A field's table or raster is read later, so its keys carry the unit that it is wanted in.
 WANTED_UNIT = "wanted_unit"
+# No formula ends like these, so a field may be a file's name alone.
+_FILE_ENDINGS = (".tif", ".tiff", ".asc", ".nc", ".csv", ".tsv", ".txt", ".dat", ".xlsx")
 
 
 def key(description: str, default: Any = ..., **constraints: Any) -> Any:
@@ -66,6 +68,8 @@ def in_unit(value: Any, unit: str) -> Any:
     """A number, a list or a field, with each quantity in it as a number in `unit`."""
     if isinstance(value, list):
         return [in_unit(item, unit) for item in value]
+    if isinstance(value, str) and value.lower().endswith(_FILE_ENDINGS):
+        value = named_file(value)
     if isinstance(value, dict):
         if isinstance(zones := value.get("zones"), dict):
             value = value | {"zones": {name: units.convert(v, unit) for name, v in zones.items()}}
