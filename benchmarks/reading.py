@@ -37,13 +37,14 @@ print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split(
 """
 
 
-def best_time(work):
-    times = []
-    for _ in range(5):
+def best_times(*works):
+    """They take turns, so that a busy spell of the machine falls on all alike."""
+    times = np.empty((7, len(works)))
+    for turn, number in np.ndindex(times.shape):
         start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
+        works[number]()
+        times[turn, number] = time.process_time() - start
+    return times.min(axis=0)
 
 
 def tables(folder):
@@ -63,8 +64,9 @@ def tables(folder):
     ):
         table.to_csv(path, index=False, **style)
         np.testing.assert_array_equal(Table.read(path, UNITS, []).numbers("head"), table["head"])
-        ours = best_time(lambda: Table.read(path, UNITS, []))
-        theirs = best_time(lambda style=style: pandas.read_csv(path, **style))
+        ours, theirs = best_times(
+            lambda: Table.read(path, UNITS, []), lambda style=style: pandas.read_csv(path, **style)
+        )
         print(f"{label}: {ours:.2f} s, pandas {theirs:.2f} s, ratio {ours / theirs:.1f}")
 
 

@@ -41,7 +41,7 @@ def data_lines(
         rf'(?:[\s{separator}]|"")*+$|{COMMENT}{site}|{_NO_DATA}|\ufeff?{re.escape(title)}$'
     )
     body = lines[header.line :]
-    starts = np.array(body, "U1")
+    starts = np.fromiter(body, "U1", len(body))
     is_data = ~(np.strings.isspace(starts) | np.isin(starts, ["", *f'#`E"\ufeff{title[:1]}']))
     (doubtful,) = np.nonzero(~is_data | (starts == header.separator))
     is_data[doubtful] = [not idle.match(body[row]) for row in doubtful.tolist()]

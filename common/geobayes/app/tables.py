@@ -324,14 +324,15 @@ class _Reader:
         for name in names:
             column = raw.known[name]
             is_text = column.dtype.kind != "f"
-            values = cells.to_numbers(column, mark, self.blanks) if is_text else column.copy()
+            values = cells.to_numbers(column, mark, self.blanks) if is_text else column
             raw.require(
                 ~np.isinf(values),
                 name,
                 "is not a number. Correct it, leave the cell empty, or list it in fill_values",
             )
             if name not in ("x", "y", "time"):
-                values[np.isin(values, self.fills)] = np.nan
+                if self.fills:
+                    values[np.isin(values, self.fills)] = np.nan
                 raw.require(
                     ~_is_stray_fill(values), name, "looks like a fill value. List it in fill_values"
                 )
