@@ -1,5 +1,6 @@
 """Fills the cache with every form that a case file can need, by solving the smallest of each."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -16,8 +17,9 @@ def ice() -> None:
     volume = Volume.of(
         x, x, lambda x, y: -x / 100 - 300, lambda x, y: -x / 100, (3, 3, 1), periodic=True
     )
+    valley = dataclasses.replace(section, width=np.full(4, 2000.0))
     uncertain = [(), ("log_rate_change",), ("log_rate_change", "glen_n_change")]
-    for body, glen_n, names in itertools.product((section, volume), (1, 3), uncertain):
+    for body, glen_n, names in itertools.product((section, valley, volume), (1, 3), uncertain):
         glacier = Glacier(body, glen_n=glen_n, rate_factor=0.1 / 1e5**glen_n)
         prior = gb.Independent(
             gb.Diagonal(7, 1, name="beta"), *(gb.Diagonal(0, 1, name=name) for name in names)

@@ -186,7 +186,10 @@ class Cholmod:
         matrix = sparse.csc_array(self.matrix.getValuesCSR()[::-1], self.matrix.getSize())
         try:
             if self._analysis is None:
-                self._analysis = cholmod.CholeskyFactor(matrix, supernodal_mode="supernodal")
+                order = "metis" if matrix.shape[0] > 5e4 else "amd"  # slower, but it fills in less
+                self._analysis = cholmod.CholeskyFactor(
+                    matrix, supernodal_mode="supernodal", order=order
+                )
             # Factoring leaves the simplicial form, which would be slow to factor again.
             self._factor = self._analysis.copy()
             self._factor.factorize(matrix)
