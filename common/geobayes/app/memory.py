@@ -28,7 +28,7 @@ def of_stokes(unknowns: int, dimension: int, width: int, solvers: int, *, many: 
     """Fitted to measurements. Factors fill in with the `width` of the mesh, in cells."""
     if dimension == 2:
         return solvers * unknowns * (2200 + 450 * np.log2(width + 1))
-    each = 3200.0
+    each = 4000.0
     if is_direct(unknowns, dimension, many=many):
         each = 1500 + 230 * width * np.log2(unknowns / width**3 + 2)
     return unknowns * (4000 + solvers * each)
