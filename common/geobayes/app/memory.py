@@ -50,7 +50,7 @@ def of_method(keys: Inference, sizes: Mapping[str, int], state_size: int) -> flo
         numbers = 8 * data * (data + parameters)
     else:
         numbers = 6 * parameters * min(data, parameters, 500)
-    return 8 * (numbers + 6 * data * sizes.get("error_samples", 0))
+    return 8 * (numbers + data * (400 + 6 * sizes.get("error_samples", 0)))
 
 
 def available_per_rank(world: MPI.Intracomm) -> float:
