@@ -2,8 +2,10 @@
 ENV := $(CURDIR)/.conda
 RUN := PATH="$(ENV)/bin:$$PATH"
 READY := .conda/.installed
+PEER := $(CURDIR)/.conda-hippylib
+PEER_READY := .conda-hippylib/.built
 
-.PHONY: env demo test lint verify bench meshes figures gallery
+.PHONY: env env-hippylib demo test lint verify crosscheck bench bench-peer meshes figures gallery docker
 
 env: $(READY)
 
@@ -13,6 +15,14 @@ env: $(READY)
 
 $(READY): .conda/.built setup.cfg
 	$(RUN) python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+env-hippylib: $(PEER_READY)
+
+# Importing hIPPYlib compiles its C++ parts.
+$(PEER_READY): environment-hippylib.yml
+	sh scripts/build-env.sh $< "$(PEER)"
+	PATH="$(PEER)/bin:$$PATH" DIJITSO_CACHE_DIR="$(PEER)/forms" CXX=c++ python -c "import hippylib"
 	touch $@
 
 demo: $(READY)
@@ -32,7 +42,14 @@ lint: $(READY)
 verify: $(READY)
 	$(RUN) python -m pytest -m slow -s
 
-bench: $(READY)
+# ONLY="slab glen" picks by name, here and in bench-peer.
+crosscheck: $(READY) $(PEER_READY)
+	$(RUN) python benchmarks/peer/crosscheck.py $(ONLY)
+
+bench-peer: $(READY) $(PEER_READY)
+	$(RUN) python benchmarks/peer/bench.py $(ONLY)
+
+bench: bench-peer
 	$(RUN) python benchmarks/slab.py
 	$(RUN) python benchmarks/twins.py
 	$(RUN) python benchmarks/figures.py
@@ -51,3 +68,6 @@ meshes: $(patsubst meshes/%.geo,build/meshes/%.msh,$(wildcard meshes/*.geo))
 build/meshes/%.msh: meshes/%.geo $(READY)
 	mkdir -p $(@D)
 	$(RUN) gmsh -2 -v 2 $< -o $@
+
+docker:
+	sh docker/build.sh
