@@ -95,22 +95,28 @@ class Plan:
 
 @dataclass(frozen=True)
 class Expansion:
-    """One series' vectors and solutions, by term, source and dof."""
+    """One series' vectors, by term, source and dof."""
 
     series: Series
     served: Indices
     factor: Factor
     vectors: Array
-    solved: Array
 
     def at(self, sites: sparse.csr_array) -> Array:
         """This rank's share of the vectors' values, flat: by term, source and site."""
-        return (stacked(self.vectors) @ sites.T).ravel()
+        return at_sites(stacked(self.vectors), sites).ravel()
 
 
 def stacked(blocks: Array) -> Array:
     """Several blocks as one."""
     return blocks.reshape(blocks.shape[0] * blocks.shape[1], blocks.shape[2])
+
+
+def at_sites(block: Array, sites: sparse.csr_array) -> Array:
+    """block @ sites.T, without the transposed copy of the block that SciPy would make."""
+    read, columns = np.unique(sites.indices, return_inverse=True)
+    compact = sparse.csr_array((sites.data, columns, sites.indptr), (sites.shape[0], len(read)))
+    return (compact @ block[:, read].T).T
 
 
 class Flow:
@@ -162,7 +168,7 @@ class Flow:
             entries = self._stiffness + series.shift * self._mass
             factor = self.matrices.factor(entries)
             loads = self._loads[served] * self.matrices.is_free
-            vectors, solved = series.expand(self.solver(factor), self.mass, loads[None])
+            vectors = series.expand(self.solver(factor), self.mass, loads[None])
             # A matrix that is singular but for round-off factors without complaint.
             left = (
                 self.matrices.apply(self.matrices.matrix(entries), vectors[0])
@@ -172,7 +178,7 @@ class Flow:
             dot = self.aquifer.layout.dot
             if not dot(left.ravel(), left.ravel()) <= 1e-8 * dot(loads.ravel(), loads.ravel()):
                 raise SolveError("The flow equation has no solution: the water has no outlet.")
-            yield Expansion(series, served, factor, vectors, solved)
+            yield Expansion(series, served, factor, vectors)
 
     def heads(self, *weightings: tuple[Array, list[Array]]) -> list[Array]:
         """A block of probes for each weighting of the plan's superposition."""

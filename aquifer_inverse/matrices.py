@@ -9,7 +9,7 @@ from scipy import sparse
 from aquifer_inverse.elements import HeadElements
 from aquifer_inverse.forcing import Forcing
 from aquifer_inverse.physics import Term
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Indices
 from geobayes.fem.forms import LocalMatrix
 from geobayes.fem.nodes import NodeMesh
 from geobayes.fem.solver import Factor, SolverPool
@@ -39,25 +39,31 @@ class Matrices:
             selection(touched, elements.size), slice_bounds(elements.size, comm.size), comm
         )
         self.size = size = len(self.halo.columns)
-        self.cell_dofs, owned, river_columns = (
+        cell_dofs, owned, river_columns = (
             np.searchsorted(self.halo.columns, d) for d in (cell_dofs, owned, rivers.col)
         )
+        self.cell_dofs = cell_dofs.astype(np.int32)
+        self._cell_columns: dict[int, Indices] = {}
+        integrands = {term.integrand for term in terms.values()}
+        blocks = _cell_matrices(elements, self.cells, integrands)
 
-        in_cells = (self.cell_dofs[:, :, None] * size + self.cell_dofs[:, None, :]).ravel()
+        # Each entry's key is its place in the dense matrix.
+        in_cells = (cell_dofs[:, :, None] * size + cell_dofs[:, None, :]).ravel()
         in_rivers, on_diagonal = owned[rivers.row] * size + river_columns, owned * (size + 1)
         keys = np.unique(np.concatenate([in_cells, in_rivers, on_diagonal]))
         rows, self._columns = (index.astype(np.int32) for index in np.divmod(keys, size))
         self._row_starts = np.searchsorted(rows, np.arange(size + 1)).astype(np.int32)
-        self.rivers = np.bincount(np.searchsorted(keys, in_rivers), rivers.data, len(keys))
-
-        integrands = {term.integrand for term in terms.values()}
-        blocks = _cell_matrices(elements, self.cells, integrands)
-        places = (
-            np.searchsorted(keys, in_cells),
-            np.arange(len(cell_dofs)).repeat(cell_dofs.shape[1] ** 2),
+        self.rivers = (
+            0.0
+            if not forcing.rivers
+            else np.bincount(np.searchsorted(keys, in_rivers), rivers.data, len(keys))
         )
+
+        # A map has a column for each cell, and shares its numbers with the blocks.
+        places = np.searchsorted(keys, in_cells).astype(np.int32)
+        starts = cell_dofs.shape[1] ** 2 * np.arange(len(cell_dofs) + 1, dtype=np.int32)
         maps = {
-            f: sparse.csr_array((b.ravel(), places), (len(keys), len(cell_dofs)))
+            f: sparse.csc_array((b.ravel(), places, starts), (len(keys), len(cell_dofs)))
             for f, b in blocks.items()
         }
         self._blocks = {name: blocks[term.integrand] for name, term in terms.items()}
@@ -66,9 +72,9 @@ class Matrices:
         # A fixed head's row and column become the identity's.
         is_fixed = forcing.is_fixed[self.halo.columns]
         self.is_free = ~forcing.is_fixed[self.dofs]
-        self._couples_free = (~is_fixed[rows] & ~is_fixed[self._columns]).astype(float)
-        self._identity = np.bincount(np.searchsorted(keys, on_diagonal), ~self.is_free, len(keys))
-        numbers = self.halo.columns
+        self._couples_free = ~is_fixed[rows] & ~is_fixed[self._columns]
+        self._fixed_diagonal = np.searchsorted(keys, on_diagonal[~self.is_free])
+        numbers = self.halo.columns.astype(np.int32)
         self._pool = SolverPool(numbers[rows], numbers[self._columns], len(owned), comm, "positive")
 
     def entries(self, term: str, coefficient: Array) -> Array:
@@ -82,22 +88,27 @@ class Matrices:
         return self.halo.accumulate((matrix @ self.halo.fetch(block).T).T)
 
     def factor(self, entries: Array) -> Factor:
-        return self._pool.factor(entries * self._couples_free + self._identity)
+        constrained = entries * self._couples_free
+        constrained[self._fixed_diagonal] = 1.0
+        return self._pool.factor(constrained)
 
-    def by_cell(self, term: str, vectors: Array) -> sparse.csr_array:
+    def by_cell(self, term: str, vectors: Array) -> Array:
         """The derivative of (the term's matrix) @ vectors[j] by each cell's coefficient.
 
-        It has a row for each cell, and a column for each j and touched dof.
+        It goes by cell, the cell's dof, and j.
         """
-        at_cells = self.halo.fetch(vectors).T[self.cell_dofs]
-        columns = self.cell_dofs[:, :, None] + self.size * np.arange(len(vectors))
-        starts = columns[0].size * np.arange(len(columns) + 1, dtype=np.int32)
-        entries = (
-            (self._blocks[term] @ at_cells).ravel(),
-            columns.ravel().astype(np.int32),
-            starts,
-        )
-        return sparse.csr_array(entries, (len(columns), self.size * len(vectors)))
+        by_dof = np.ascontiguousarray(self.halo.fetch(vectors).T)
+        return self._blocks[term] @ by_dof.take(self.cell_dofs, axis=0)
+
+    def cell_rows(self, by_cell: Array) -> sparse.csr_array:
+        """The same numbers, with a row for each cell and a column for each j and touched dof."""
+        cells, dofs, count = by_cell.shape
+        if count not in self._cell_columns:
+            columns = self.cell_dofs[:, :, None] + self.size * np.arange(count, dtype=np.int32)
+            self._cell_columns[count] = columns.ravel()
+        starts = dofs * count * np.arange(cells + 1, dtype=np.int32)
+        entries = by_cell.ravel(), self._cell_columns[count], starts
+        return sparse.csr_array(entries, (cells, self.size * count))
 
 
 def _cell_matrices(elements: HeadElements, cells: slice, integrands: set) -> dict[object, Array]:

@@ -1,70 +1,58 @@
-"""From loads on each term of a series to that series' values at the sites, and back."""
+"""The derivatives of a series at every site, from the series of a load at each site.
 
-from functools import cached_property
+K and M are symmetric, so each adjoint is a combination of those series: reciprocity. One run for
+a site then serves all its times, and all sources.
+"""
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from aquifer_inverse.flow import Expansion, Flow, stacked
-from geobayes.arrays import Array
+from aquifer_inverse.step_response import Series
+from geobayes.arrays import Array, Indices
 
-# Up to this many, a product with the sites' own responses costs less than a series of solves.
-FEW_SITES = 24
-
-
-class BySolves:
-    """Loads go by term, row and dof. Values at the sites go by row, term and site."""
-
-    def __init__(self, flow: Flow, expansion: Expansion, sites: sparse.csr_array) -> None:
-        self.series = expansion.series
-        self._solve = flow.solver(expansion.factor)
-        self._mass = flow.mass
-        self._sites = sites
-
-    def apply(self, loads: Array) -> Array:
-        """This rank's share of the values."""
-        vectors = self.series.expand(self._solve, self._mass, loads)[0]
-        return (stacked(vectors.swapaxes(0, 1)) @ self._sites.T).reshape(
-            loads.shape[1], len(loads), -1
-        )
-
-    def transpose(self, weights: Array) -> Array:
-        on_dofs = (stacked(weights) @ self._sites).reshape(*weights.shape[:2], -1)
-        return self.series.expand_transpose(self._solve, self._mass, on_dofs.swapaxes(0, 1))
+_CACHE_ENTRIES = 100_000  # of the arrays that one pass over a few cells works on
 
 
-class ByReciprocity(BySolves):
-    """K and M are symmetric, so every adjoint combines the series of a load at each site."""
+def time_patterns(weights: sparse.csr_array, terms: int) -> Array:
+    """Orthonormal rows that span the data's weights on the terms: no more than there are times.
 
-    @cached_property
-    def _basis(self) -> Array:
-        """Those series' vectors, by term and then site."""
-        return stacked(self.series.expand(self._solve, self._mass, self._sites.toarray()[None])[0])
-
-    @cached_property
-    def _combinations(self) -> Array:
-        """[j, i, m]: the share of a site's vector m in adjoint j, for a weight on term i.
-
-        It is the adjoint recurrence, run on Chebyshev coefficients in place of vectors.
-        """
-        terms = self.series.terms
-        times_w = (np.eye(terms, k=1) + np.eye(terms, k=-1)) / 2
-        times_w[0] *= 2
-
-        def mass(coefficients: Array) -> Array:
-            return (coefficients @ times_w + coefficients) / (2 * self.series.shift)
-
-        unit_weights = np.eye(terms)[:, :, None] * np.eye(terms)[0]
-        return self.series.expand_transpose(lambda loads: loads, mass, unit_weights)
-
-    def apply(self, loads: Array) -> Array:
-        overlaps = (stacked(loads) @ self._basis.T).reshape(*loads.shape[:2], len(loads), -1)
-        return np.tensordot(self._combinations, overlaps, ([0, 2], [0, 2])).swapaxes(0, 1)
-
-    def transpose(self, weights: Array) -> Array:
-        shares = np.tensordot(self._combinations, weights, (1, 1)).swapaxes(1, 2)
-        return (shares.reshape(-1, len(self._basis)) @ self._basis).reshape(*shares.shape[:2], -1)
+    `weights` has a column for each term and site, and each datum reads one site.
+    """
+    on_terms = weights @ sparse.kron(
+        sparse.eye_array(terms), np.ones((weights.shape[1] // terms, 1))
+    )
+    _, sizes, patterns = linalg.svd(on_terms.toarray(), full_matrices=False)
+    return patterns[sizes > 1e-14 * sizes.max(initial=0.0)]
 
 
-def site_response(flow: Flow, expansion: Expansion, sites: sparse.csr_array) -> BySolves:
-    return (ByReciprocity if sites.shape[0] <= FEW_SITES else BySolves)(flow, expansion, sites)
+def adjoint_shares(series: Series, patterns: Array) -> Array:
+    """[j, m, p]: the share of a site's vector m in adjoint j, for pattern p on its terms.
+
+    It is the adjoint recurrence, run on Chebyshev coefficients in place of vectors.
+    """
+    terms = series.terms
+    times_w = (np.eye(terms, k=1) + np.eye(terms, k=-1)) / 2
+    times_w[0] *= 2
+
+    def mass(coefficients: Array) -> Array:
+        return (coefficients @ times_w + coefficients) / (2 * series.shift)
+
+    weights = patterns.T[:, :, None] * np.eye(terms)[0]
+    return series.expand_transpose(lambda loads: loads, mass, weights).swapaxes(1, 2)
+
+
+def cell_gradients(loads: Array, shares: Array, vectors: Array, cell_dofs: Indices) -> Array:
+    """The product of each cell's loads with each adjoint, which is never formed.
+
+    `loads` go by cell, its dof and term; the sites' `vectors` by dof, term and site; and the
+    result by cell, pattern and site.
+    """
+    (cells, dofs, terms), patterns, sites = loads.shape, shares.shape[2], vectors.shape[2]
+    gradients, flat_shares = np.empty((cells, patterns, sites)), shares.reshape(terms, -1)
+    step = max(_CACHE_ENTRIES // (dofs * terms * (patterns + sites)), 1)
+    for first in range(0, cells, step):
+        few = slice(first, first + step)
+        mixed = (loads[few].reshape(-1, terms) @ flat_shares).reshape(-1, dofs * terms, patterns)
+        at_cells = vectors.take(cell_dofs[few], axis=0).reshape(-1, dofs * terms, sites)
+        np.matmul(mixed.mT, at_cells, out=gradients[few])
+    return gradients

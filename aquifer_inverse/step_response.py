@@ -47,18 +47,26 @@ class Series:
             rows[ours] *= lags[ours, None] if integrated else 1.0
         return rows
 
-    def expand(self, solve: Operator, mass: Operator, loads: Array) -> tuple[Array, Array]:
-        """The vectors v_j, and the solutions y_j = A^-1 (M v_(j-1) + loads[j]) that they come from.
+    def expand(self, solve: Operator, mass: Operator, loads: Array) -> Array:
+        """The vectors v_j, from the solutions y_j = A^-1 (M v_(j-1) + loads[j]).
 
         loads[0] is f. Later ones, if any, are perturbations. Arrays go by term, then by source.
         """
-        vectors, solved = np.empty((2, self.terms, *loads.shape[1:]))
-        vectors[0] = solved[0] = solve(loads[0])
+        vectors = np.empty((self.terms, *loads.shape[1:]))
+        vectors[0] = solve(loads[0])
         for j in range(1, self.terms):
-            solved[j] = solve(mass(vectors[j - 1]) + (loads[j] if j < len(loads) else 0.0))
-            turned = 2 * self.shift * solved[j] - vectors[j - 1]  # W v_(j-1)
+            right = mass(vectors[j - 1])
+            solved = solve(right + loads[j] if j < len(loads) else right)
+            turned = 2 * self.shift * solved - vectors[j - 1]  # W v_(j-1)
             vectors[j] = turned if j == 1 else 2 * turned - vectors[j - 2]
-        return vectors, solved
+        return vectors
+
+    def solutions(self, vectors: Array) -> Array:
+        """The y_j that `expand` made these vectors from."""
+        solved = vectors.copy()
+        solved[2:] = (vectors[2:] + vectors[:-2]) / 2
+        solved[1:] = (solved[1:] + vectors[:-1]) / (2 * self.shift)
+        return solved
 
     def expand_transpose(self, solve: Operator, mass: Operator, weights: Array) -> Array:
         """The transpose of `expand`, from weights on the vectors to weights on the loads."""

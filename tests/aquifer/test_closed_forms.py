@@ -34,7 +34,7 @@ def test_a_series_gives_the_step_response_of_every_mode(log_lags, integrated):
     lags, rates = 10.0 ** np.array(log_lags), np.geomspace(1e-9, 1e12, 200)
     total = 0.0
     for series in cover(lags):
-        vectors, _ = series.expand(
+        vectors = series.expand(
             lambda f, s=series: f / (rates + s.shift), lambda v: v, np.ones((1, 200))
         )
         total += series.coefficients(lags, integrated=integrated) @ vectors

@@ -11,6 +11,7 @@ from aquifer_inverse import AquiferModel, Boundary, HeadElements, Sensors, Site,
 from aquifer_inverse.balance import History
 from aquifer_inverse.flow import Aquifer
 from geobayes.fem import matern
+from geobayes.fem.solver import counts
 from support import assert_close, rectangle
 
 MESH = rectangle(6, 5, 1000.0, 800.0)
@@ -66,10 +67,24 @@ def busy_site(comm, degree=2, start="given"):
 
 
 @pytest.mark.parametrize(("degree", "start"), [(1, "given"), (2, "balanced"), (2, "steady")])
-@pytest.mark.parametrize("few_sites", [0, 24], ids=["by solves", "by reciprocity"])
-def test_conformance(degree, start, few_sites, monkeypatch):
-    monkeypatch.setattr("aquifer_inverse.site_response.FEW_SITES", few_sites)
+def test_conformance(degree, start, monkeypatch):
+    monkeypatch.setattr("aquifer_inverse.sensitivity.MAX_TABLE_ROWS", 0)
     gb.check_model(*busy_site(MPI.COMM_SELF, degree, start))
+
+
+@pytest.mark.parametrize(("degree", "start"), [(1, "given"), (2, "balanced"), (2, "steady")])
+def test_the_table_of_the_sites_derivatives_equals_the_solves(degree, start, comm):
+    model, prior = busy_site(comm, degree, start)
+    point, change = prior.draw(gb.Stream(0), range(2))
+    weights = gb.Stream(1).normal([0], slice(0, model.data_size))
+    linearization = model.linearize(point)
+    solved = linearization.jvp(change[None]), linearization.vjp(weights)
+    for _ in range(2):
+        linearization.vjp(np.eye(model.data_size))
+    before = counts["solves"]
+    assert_close(linearization.jvp(change[None]), solved[0], 1e-10)
+    assert_close(*map(prior.layout.gather, (linearization.vjp(weights), solved[1])), 1e-10)
+    assert counts["solves"] == before
 
 
 def test_values_and_derivatives_agree_on_any_rank_count(comm):

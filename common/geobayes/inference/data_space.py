@@ -36,6 +36,12 @@ class DataSpaceHessian(Hessian):
             self._jacobian, self._smoothed = np.hsplit(both, 2)
         self._signal = self.layout.inner(self._jacobian, self._smoothed)  # J C J'
         self._noise = self.noise.covariance(identity)
+        # A move changes J in proportion. The sharper the data, the more that tells on the steps.
+        sharpness = np.sqrt(1 + abs(np.trace(self.noise.precision(self._signal))))
+        self.validity = groups.agree(min(3 / sharpness, 0.05))
+
+    def misfit_action(self, block: Array) -> Array:
+        return self.noise.precision(self.layout.inner(block, self._jacobian)) @ self._jacobian
 
     def solve(self, vector: Array, accuracy: float, stiffening: float) -> Array:
         try:

@@ -29,16 +29,17 @@ class Spectrum:
 
 
 class Hessian(ABC):
+    validity = 0.0  # how far the point may move, in prior sds, while this still gives good steps
+
     def __init__(self, posterior: Posterior, linearization: Linearization, groups: Groups) -> None:
         self.layout = posterior.prior.layout
         self.prior = posterior.tempered_prior
         self.noise = posterior.tempered_noise
-        self.linearization = linearization
         self.groups = groups
 
+    @abstractmethod
     def misfit_action(self, block: Array) -> Array:
         """J' N^-1 J times each row."""
-        return self.linearization.vjp(self.noise.precision(self.linearization.jvp(block)))
 
     @abstractmethod
     def solve(self, vector: Array, accuracy: float, stiffening: float) -> Array:

@@ -7,7 +7,10 @@ from scipy import linalg
 
 from geobayes.arrays import Array
 from geobayes.inference.hessian import BLOCK, Hessian, Spectrum
+from geobayes.model import Linearization
+from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
+from geobayes.posterior import Posterior
 
 MAX_CG_STEPS = 500
 PROBES = 32
@@ -18,6 +21,13 @@ NEGLIGIBLE_EIGENVALUE = 1e-4
 
 class MatrixFreeHessian(Hessian):
     """Newton-CG steps and a randomised low-rank spectrum. No data-by-parameter matrix is formed."""
+
+    def __init__(self, posterior: Posterior, linearization: Linearization, groups: Groups) -> None:
+        super().__init__(posterior, linearization, groups)
+        self._linearization = linearization
+
+    def misfit_action(self, block: Array) -> Array:
+        return self._linearization.vjp(self.noise.precision(self._linearization.jvp(block)))
 
     def solve(self, vector: Array, accuracy: float, stiffening: float) -> Array:
         """Conjugate gradients, preconditioned by the prior, so the count ignores the mesh size."""
