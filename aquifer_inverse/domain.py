@@ -12,6 +12,8 @@ from scipy.sparse import csgraph
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.fem.nodes import NodeMesh
 
+SIDES = [[1, 2], [0, 2], [0, 1]]  # Basix numbers a triangle's edges by the vertex they face
+
 
 @dataclass(frozen=True)
 class Domain:
@@ -37,6 +39,22 @@ class Domain:
             {name: number[pairs] for name, pairs in edges.items()},
             {name: members[by_corner] for name, members in zones.items()},
         )
+
+
+def edge_keys(pairs: Indices) -> Indices:
+    """One number for each pair of vertices, whichever comes first. Keys sort as their pairs do."""
+    first, second = pairs[..., 0].astype(np.int64), pairs[..., 1].astype(np.int64)
+    return np.minimum(first, second) << 32 | np.maximum(first, second)
+
+
+def edge_ends(keys: Indices) -> Indices:
+    return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=-1)
+
+
+def submesh(mesh: NodeMesh, cells: Indices | slice) -> NodeMesh:
+    """These cells alone, in their order."""
+    vertices, corners = np.unique(mesh.cells[cells], return_inverse=True)
+    return NodeMesh.plain(mesh.points[vertices], corners)
 
 
 def adjacency(cells: Indices, vertices: int) -> sparse.csr_array:

@@ -9,12 +9,12 @@ import basix
 import numpy as np
 from mpi4py import MPI
 from scipy import sparse
+from scipy.spatial import KDTree
 
+from aquifer_inverse.domain import SIDES, edge_ends, edge_keys, submesh
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.fem.nodes import NodeMesh, sum_blocks
 from geobayes.fem.observation import locate
-
-_OPPOSITE = [[1, 2], [0, 2], [0, 1]]  # Basix numbers a triangle's edges by the vertex they face
 
 
 @dataclass(frozen=True)
@@ -24,37 +24,32 @@ class HeadElements:
     mesh: NodeMesh
     degree: int
 
-    def edge_keys(self, pairs: Indices) -> Indices:
-        return pairs.min(axis=-1).astype(np.int64) * len(self.mesh.points) + pairs.max(axis=-1)
+    edge_keys = staticmethod(edge_keys)
 
     @cached_property
-    def _cell_keys(self) -> Indices:
-        pairs = [[0, 0], [1, 1], [2, 2], *(_OPPOSITE if self.degree == 2 else [])]
-        return self.edge_keys(self.mesh.cells[:, pairs])
-
-    @cached_property
-    def _dof_keys(self) -> Indices:
-        return np.unique(self._cell_keys)
+    def _numbering(self) -> tuple[Indices, Indices]:
+        """The dofs' keys, and each cell's dofs."""
+        pairs = [[0, 0], [1, 1], [2, 2], *(SIDES if self.degree == 2 else [])]
+        return np.unique(edge_keys(self.mesh.cells[:, pairs]), return_inverse=True)
 
     @property
     def size(self) -> int:
-        return len(self._dof_keys)
+        return len(self._numbering[0])
 
-    @cached_property
+    @property
     def cell_dofs(self) -> Indices:
-        return np.searchsorted(self._dof_keys, self._cell_keys)
+        return self._numbering[1]
 
     @cached_property
     def vertex_dofs(self) -> Indices:
-        return np.searchsorted(
-            self._dof_keys, np.arange(len(self.mesh.points)) * (len(self.mesh.points) + 1)
-        )
+        return self._between(np.arange(len(self.mesh.points))[:, None].repeat(2, axis=1))
 
     def edge_dofs(self, edges: Indices) -> Indices:
         """Of each pair of vertices: its two ends, and then its middle."""
-        return np.searchsorted(
-            self._dof_keys, self.edge_keys(edges[:, [[0, 0], [1, 1], [0, 1]][: self.degree + 1]])
-        )
+        return self._between(edges[:, [[0, 0], [1, 1], [0, 1]][: self.degree + 1]])
+
+    def _between(self, pairs: Indices) -> Indices:
+        return np.searchsorted(self._numbering[0], edge_keys(pairs))
 
     def dofs_on(self, edges: Indices) -> Indices:
         return np.unique(self.edge_dofs(edges))
@@ -62,7 +57,7 @@ class HeadElements:
     @cached_property
     def from_vertices(self) -> sparse.csr_array:
         """Interpolates a piecewise-linear field to the dofs."""
-        ends = np.column_stack(np.divmod(self._dof_keys, len(self.mesh.points)))
+        ends = edge_ends(self._numbering[0])
         rows = np.arange(self.size).repeat(2)
         return sparse.csr_array(
             (np.full(ends.size, 0.5), (rows, ends.ravel())), (self.size, len(self.mesh.points))
@@ -81,12 +76,22 @@ class HeadElements:
 
     def at_points(self, points: Array) -> tuple[sparse.csr_array, Mask]:
         """A row of weights for each point; and which points lie outside, with empty rows."""
-        mesh = self.mesh.to_dolfinx(MPI.COMM_SELF)
+        near = self._cells_near(points)
+        if len(near) == 0:
+            return sparse.csr_array((len(points), self.size)), np.ones(len(points), bool)
+        mesh = submesh(self.mesh, near).to_dolfinx(MPI.COMM_SELF)
         found, cells, reference, outside = locate(mesh, points)
         weights = self._element(basix.CellType.triangle).tabulate(0, reference)[0, :, :, 0]
-        dofs = self.cell_dofs[mesh.topology.original_cell_index[cells]]
+        dofs = self.cell_dofs[near[mesh.topology.original_cell_index[cells]]]
         entries = (weights.ravel(), (found.repeat(dofs.shape[1]), dofs.ravel()))
         return sparse.csr_array(entries, (len(points), self.size)), outside
+
+    def _cells_near(self, points: Array) -> Indices:
+        """Those that may hold a point. Searching these alone spares a DOLFINx mesh of them all."""
+        first, second, third = (self.mesh.points[corner] for corner in self.mesh.cells.T)
+        reach = 1.001 * np.maximum(np.hypot(*(second - first).T), np.hypot(*(third - first).T))
+        distance, _ = KDTree(points).query(first, distance_upper_bound=reach.max())
+        return np.flatnonzero(distance <= reach)
 
     def _element(self, cell: basix.CellType) -> basix.finite_element.FiniteElement:
         return basix.create_element(basix.ElementFamily.P, cell, self.degree)

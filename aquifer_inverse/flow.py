@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from mpi4py import MPI
 from scipy import sparse
 
 from aquifer_inverse import physics
@@ -27,7 +29,6 @@ class Aquifer:
     def __init__(self, site: Site, layout: Layout) -> None:
         self.site = site
         self.layout = layout
-        self.forcing = Forcing.of(site)
         known = {*site.values, *(quantity_of(part.name) for part in layout.parts)}
         self.terms = physics.terms(known)
         if "conduction" not in self.terms or not (site.steady or "storage" in self.terms):
@@ -37,7 +38,7 @@ class Aquifer:
         self.starts_balanced = site.steady or "initial_head" not in known
         # The layer that leaks stands at the initial head, unless it has its own.
         self.leaks_toward = next((name for name in physics.HEADS[::-1] if name in known), None)
-        self.matrices = Matrices(site.elements, self.forcing, self.terms, layout.comm)
+        self.forcing, self.matrices = _shared_matrices(site, self.terms, layout.comm)
         self.properties = Properties(site, layout, self.matrices, self.terms)
         self.run_count = 1 + len(site.tests)
 
@@ -73,6 +74,23 @@ class Aquifer:
         states = np.zeros((self.run_count, len(self._first_lifts)))
         states[0] = values.get("initial_head", 0.0) * self.takes_initial_head + self._first_lifts
         return states
+
+
+_BUILT: weakref.WeakKeyDictionary[Site, list[tuple]] = weakref.WeakKeyDictionary()
+
+
+def _shared_matrices(
+    site: Site, terms: dict[str, physics.Term], comm: MPI.Intracomm
+) -> tuple[Forcing, Matrices]:
+    """A study has several models of one site. They share its matrices and its solvers."""
+    built = _BUILT.setdefault(site, [])
+    for key, forcing, matrices in built:
+        if key == (terms, comm):
+            return forcing, matrices
+    forcing = Forcing.of(site)
+    matrices = Matrices(site.elements, forcing, terms, comm)
+    built.append(((terms, comm), forcing, matrices))
+    return forcing, matrices
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,17 @@ import ufl
 from mpi4py import MPI
 from scipy import sparse
 
+from aquifer_inverse.domain import submesh
 from aquifer_inverse.elements import HeadElements
 from aquifer_inverse.forcing import Forcing
 from aquifer_inverse.physics import Term
 from geobayes.arrays import Array, Indices
 from geobayes.fem.forms import LocalMatrix
-from geobayes.fem.nodes import NodeMesh
 from geobayes.fem.solver import Factor, SolverPool
 from geobayes.parallel.layout import own_slice, slice_bounds
 from geobayes.parallel.prolongation import Prolongation, selection
+
+_CELLS_AT_ONCE = 50_000  # DOLFINx needs far more memory for a cell than its matrices do
 
 
 class Matrices:
@@ -113,17 +115,16 @@ class Matrices:
 
 def _cell_matrices(elements: HeadElements, cells: slice, integrands: set) -> dict[object, Array]:
     """On a discontinuous space, a form's matrix is made of its cells' own."""
-    vertices, corners = np.unique(elements.mesh.cells[cells], return_inverse=True)
-    mesh = NodeMesh.plain(elements.mesh.points[vertices], corners).to_dolfinx(MPI.COMM_SELF)
-    space = dolfinx.fem.functionspace(mesh, ("DG", elements.degree))
-    dofs = space.dofmap.list[np.argsort(mesh.topology.original_cell_index)]
-    rows, columns = (
-        index.ravel() for index in np.broadcast_arrays(dofs[:, :, None], dofs[:, None, :])
-    )
-    u, v = ufl.TrialFunction(space), ufl.TestFunction(space)
-    return {
-        integrand: LocalMatrix(integrand(u, v) * ufl.dx)
-        .assemble()[rows, columns]
-        .reshape(*dofs.shape, -1)
-        for integrand in integrands
-    }
+    numbers, width = np.arange(cells.start, cells.stop), elements.cell_dofs.shape[1]
+    blocks = {integrand: np.empty((len(numbers), width, width)) for integrand in integrands}
+    for first in range(0, len(numbers), _CELLS_AT_ONCE):
+        chunk = slice(first, first + _CELLS_AT_ONCE)
+        mesh = submesh(elements.mesh, numbers[chunk]).to_dolfinx(MPI.COMM_SELF)
+        space = dolfinx.fem.functionspace(mesh, ("DG", elements.degree))
+        dofs = space.dofmap.list[np.argsort(mesh.topology.original_cell_index)]
+        rows, columns = dofs.repeat(width, axis=1).ravel(), np.tile(dofs, width).ravel()
+        u, v = ufl.TrialFunction(space), ufl.TestFunction(space)
+        for integrand, block in blocks.items():
+            matrix = LocalMatrix(integrand(u, v) * ufl.dx).assemble()
+            block[chunk] = matrix[rows, columns].reshape(-1, width, width)
+    return blocks

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import shapely
 from scipy.spatial import KDTree
 
-from aquifer_inverse.domain import Domain
+from aquifer_inverse.domain import SIDES, Domain, edge_ends, edge_keys
 from geobayes import InputError
 from geobayes.arrays import Array, Indices
+from geobayes.fem.nodes import NodeMesh
 
 # A cell's size over its distance from a well, by the degree of the elements. Either keeps the
 # error of a logarithmic cone of drawdown well under 1 %.
 GRADING = {1: 0.16, 2: 0.35}
 MAX_VERTICES = 2_000_000
+# Past about this many, Gmsh makes a coarser mesh, whose cells are then cut in four, once or twice.
+# That takes a fraction of its time and memory.
+MAX_GMSH_VERTICES = 50_000
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,20 @@ def gmsh_points(gmsh: Any) -> tuple[Array, Any]:
 
 def mesh_outline(rings: Sequence[Array], sizing: Sizing) -> Domain:
     """The first ring is the outline, and the others are holes. Edges are named "0", "1", ..."""
+    area = (
+        np.pi * sizing.focus[1] ** 2 if sizing.focus else shapely.Polygon(rings[0], rings[1:]).area
+    )
+    vertices = area / (0.87 * sizing.largest**2)
+    cuts = int(vertices > MAX_GMSH_VERTICES) + int(vertices > 4 * MAX_GMSH_VERTICES)
+    coarse = replace(sizing, largest=sizing.largest * 2**cuts, grading=sizing.grading * 2**cuts)
+    domain = _by_gmsh(rings, coarse)
+    for _ in range(cuts):
+        domain = _quartered(domain)
+    # Gmsh may step over a well that is small beside the cells around it.
+    return refine(domain, sizing)
+
+
+def _by_gmsh(rings: Sequence[Array], sizing: Sizing) -> Domain:
     # Gmsh's tolerances suit coordinates near zero. Rounding makes the mesh ignore a shift.
     origin = rings[0][0] if sizing.focus is None else sizing.focus[0]
 
@@ -115,8 +134,24 @@ def mesh_outline(rings: Sequence[Array], sizing: Sizing) -> Domain:
             str(i): rows_of(gmsh.model.mesh.getElementsByType(1, line)[1]).reshape(-1, 2)
             for i, line in enumerate(lines)
         }
-    # Gmsh may step over a well that is small beside the cells around it.
-    return refine(Domain.ordered(points[:, :2] + origin, cells, edges, {}), sizing)
+    return Domain.ordered(points[:, :2] + origin, cells, edges, {})
+
+
+def _quartered(domain: Domain) -> Domain:
+    """Joins the middles of each cell's sides."""
+    points, cells = domain.mesh.points, domain.mesh.cells
+    keys, sides = np.unique(edge_keys(cells[:, SIDES]), return_inverse=True)
+    six = np.hstack([cells, len(points) + sides])
+    edges = {}
+    for name, pairs in domain.edges.items():
+        edges[name] = _halves(pairs, len(points) + np.searchsorted(keys, edge_keys(pairs)))
+    points = np.vstack([points, points[edge_ends(keys)].mean(axis=1)])
+    cells = six[:, [[0, 4, 5], [1, 3, 5], [2, 3, 4], [3, 4, 5]]].reshape(-1, 3)
+    return Domain(NodeMesh.plain(points, cells), edges)
+
+
+def _halves(pairs: Indices, middles: Indices) -> Indices:
+    return np.vstack([np.column_stack([ends, middles]) for ends in pairs.T])
 
 
 def mesh_disc(radius: float, sizing: Sizing) -> Domain:
@@ -137,36 +172,31 @@ def refine(domain: Domain, sizing: Sizing) -> Domain:
     split: Indices = np.empty(0, np.int64)  # the keys of the edges that have a midpoint, sorted
     midpoint: Indices = np.empty(0, np.int64)
 
-    def key(pairs: Indices) -> Indices:
-        return pairs.min(axis=-1).astype(np.int64) << 32 | pairs.max(axis=-1)
-
     while True:
         sides = cells[:, [[1, 2], [2, 0], [0, 1]]]  # each faces the corner of its number
         lengths = np.linalg.norm(points[sides[..., 0]] - points[sides[..., 1]], axis=-1)
         too_large = lengths.max(axis=1) > 1.7 * sizing.at(points[cells].mean(axis=1))
-        (marked,) = np.nonzero(too_large | np.isin(key(sides), split).any(axis=1))
+        (marked,) = np.nonzero(too_large | np.isin(edge_keys(sides), split).any(axis=1))
         if len(marked) == 0:
             break
         if len(points) > MAX_VERTICES:
             raise InputError(f"domain: needs over {MAX_VERTICES} vertices. Raise cell_size.")
         longest = lengths[marked].round(6).argmax(axis=1)
         base, apex = sides[marked, longest], cells[marked, longest]
-        new = np.setdiff1d(key(base), split)
+        new = np.setdiff1d(edge_keys(base), split)
         order = np.argsort(np.concatenate([split, new]))
         split = np.concatenate([split, new])[order]
         midpoint = np.concatenate([midpoint, len(points) + np.arange(len(new))])[order]
-        points = np.vstack([points, (points[new >> 32] + points[new & 0xFFFFFFFF]) / 2])
-        middle = midpoint[np.searchsorted(split, key(base))]
+        points = np.vstack([points, points[edge_ends(new)].mean(axis=1)])
+        middle = midpoint[np.searchsorted(split, edge_keys(base))]
         halves = [np.column_stack([apex, base[:, end], middle]) for end in (0, 1)]
         cells = np.vstack([np.delete(cells, marked, axis=0), *halves])
         parent = np.concatenate([np.delete(parent, marked), parent[marked], parent[marked]])
 
     for name, pairs in edges.items():
-        while (cut := np.isin(key(pairs), split)).any():
-            middle = midpoint[np.searchsorted(split, key(pairs[cut]))]
-            pairs = np.vstack(
-                [pairs[~cut], *(np.column_stack([pairs[cut, end], middle]) for end in (0, 1))]
-            )
+        while (cut := np.isin(edge_keys(pairs), split)).any():
+            middle = midpoint[np.searchsorted(split, edge_keys(pairs[cut]))]
+            pairs = np.vstack([pairs[~cut], _halves(pairs[cut], middle)])
         edges[name] = pairs
     return Domain.ordered(
         points, cells, edges, {name: zone[parent] for name, zone in domain.zones.items()}

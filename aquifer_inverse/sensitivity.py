@@ -141,7 +141,7 @@ class Sensitivity:
         data = np.zeros((len(block), len(self.value)))
         for stem in self._stems:
             for branch in stem.branches:
-                loads = np.zeros((len(block), branch.terms * matrices.size))
+                loads: Array = np.zeros((len(block), branch.terms * matrices.size))
                 for term, by_cell in branch.by_cell.items():
                     loads += changes[term] @ matrices.cell_rows(by_cell)
                 loads = matrices.halo.accumulate(loads.reshape(-1, matrices.size))

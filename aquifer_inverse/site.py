@@ -52,7 +52,7 @@ class Boundary:
     profile: Array | None = None  # a factor on the value, at each dof
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site:
     """`values` holds properties, by cell or as numbers; and heads, by dof or as numbers.
 
