@@ -17,7 +17,7 @@ class _Front:
 
     own: Indices
     later: Indices
-    own_inverse: NDArray
+    own_inverse: NDArray  # of a leaf, the diagonal alone
     coupling: NDArray  # own_inverse times the block (own, later)
     children: list[tuple["_Front", Indices]]  # each with the places of its later nodes in ours
 
@@ -71,18 +71,21 @@ def inverse_diagonal(matrix: sparse.csr_array, points: Array) -> NDArray:
         coupling = own_inverse @ dense[:count, count:]
         children = [(child, place[child.later]) for child, _ in below]
         complement = dense[count:, count:] - dense[:count, count:].T @ coupling
-        return _Front(own, later, own_inverse, coupling, children), complement
+        kept = own_inverse if children else own_inverse.diagonal().copy()
+        return _Front(own, later, kept, coupling, children), complement
 
     diagonal = np.empty(size, matrix.dtype)
 
     def invert(front: _Front, later_inverse: NDArray) -> None:
         cross = -front.coupling @ later_inverse
+        if not front.children:
+            diagonal[front.own] = front.own_inverse - (cross * front.coupling).sum(axis=1)
+            return
         own_inverse = front.own_inverse - cross @ front.coupling.T
         diagonal[front.own] = np.diag(own_inverse)
-        if front.children:
-            inverse = np.block([[own_inverse, cross], [cross.T, later_inverse]])
-            for child, places in front.children:
-                invert(child, inverse[np.ix_(places, places)])
+        inverse = np.block([[own_inverse, cross], [cross.T, later_inverse]])
+        for child, places in front.children:
+            invert(child, inverse[np.ix_(places, places)])
 
     invert(eliminate(np.arange(size))[0], np.empty((0, 0)))
     return diagonal

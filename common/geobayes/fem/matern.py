@@ -130,8 +130,13 @@ class _EllipticField(Gaussian):
     def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
         cells = own_slice(len(self._mesh.cells), self.layout.comm)
         corners = self._mesh.dimension + 1
-        white = stream.normal(members, slice(cells.start * corners, cells.stop * corners))
-        return self._scale * self._operator_solver.solve(self._mass_root.transpose(white))
+        places = slice(cells.start * corners, cells.stop * corners)
+        draws = np.empty((len(members), self.layout.local_size))
+        # A few at a time, because the white noise is several times the size of the draws.
+        for first in range(0, len(members), 4):
+            white = stream.normal(members[first : first + 4], places)
+            draws[first : first + 4] = self._operator_solver.solve(self._mass_root.transpose(white))
+        return self._scale * draws
 
     @cached_property
     def _mass_root(self) -> Prolongation:
@@ -139,8 +144,8 @@ class _EllipticField(Gaussian):
         mesh, comm = self._mesh, self.layout.comm
         cells = mesh.cells[own_slice(len(mesh.cells), comm)]
         roots = np.linalg.cholesky(_cell_masses(mesh, cells), upper=True)
-        rows = np.arange(cells.size).repeat(cells.shape[1])
-        columns = np.broadcast_to(mesh.node_of_vertex[cells][:, None, :], roots.shape)
+        rows = np.arange(cells.size, dtype=np.int32).repeat(cells.shape[1])
+        columns = np.tile(mesh.node_of_vertex[cells].astype(np.int32), cells.shape[1])
         root = sparse.csr_array((roots.ravel(), (rows, columns.ravel())), (cells.size, mesh.size))
         return Prolongation(root, self._bounds, comm)
 

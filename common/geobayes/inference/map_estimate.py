@@ -49,18 +49,23 @@ def find_map(
     layout = posterior.prior.layout
     prior_sd = posterior.tempered_prior.sd()
     stepper, distance, costs = _Stepper(), np.inf, []
-    if saved := record.load(groups, point=layout, moves=layout, omitted=layout):
+    anchor = start  # where the Hessian was made
+    if saved := record.load(groups, points=layout, moves=layout, omitted=layout):
         secants = list(zip(saved["moves"], saved["omitted"], strict=True))
         stepper = _Stepper(saved["reach"], saved["stiffening"], secants)
-        start, distance, costs = saved["point"][0], saved["distance"], saved["costs"].tolist()[:-1]
+        start, anchor = saved["points"]
+        distance, costs = saved["distance"], saved["costs"].tolist()[:-1]
         record.checkpoint.resumed["map_steps"] += len(costs)
-    point = _evaluate(posterior, start, groups)
+    point = _evaluate(posterior, anchor, groups)
+    hessian = hessian_type(posterior, point.linearization, groups)
+    if saved:
+        point = _evaluate(posterior, start, groups)
     costs.append(point.cost)
 
     def state() -> State:
         secants = np.reshape(stepper.secants, (len(stepper.secants), 2, layout.local_size))
         return {
-            "point": Vectors(layout, point.parameters[None]),
+            "points": Vectors(layout, np.array([point.parameters, anchor])),
             "moves": Vectors(layout, secants[:, 0]),
             "omitted": Vectors(layout, secants[:, 1]),
             "reach": stepper.reach,
@@ -71,7 +76,11 @@ def find_map(
 
     with groups.progress_bar("MAP") as bar:
         while True:
-            hessian = hessian_type(posterior, point.linearization, groups)
+            moved = groups.agree(layout.largest((point.parameters - anchor) / prior_sd))
+            if moved > hessian.validity:
+                del hessian  # so that two are never held
+                hessian, moved = hessian_type(posterior, point.linearization, groups), 0.0
+                anchor = point.parameters
             step = stepper.propose(
                 hessian, point.gradient, float(np.clip(distance / 10, 1e-3, 0.1))
             )
@@ -80,14 +89,16 @@ def find_map(
             )
             distance = np.sqrt(abs(slope) * stepper.stiffening)  # no less than the undamped step's
             if distance <= tolerance or len(costs) > max_iterations:
-                return MapEstimate(point, hessian, bool(distance <= tolerance), costs)
+                converged = distance <= tolerance
+                break
 
             length = min(1.0, stepper.reach / longest)
             found = _line_search(posterior, groups, point, length * step, length * slope)
             if found is None and stepper.secants:
                 stepper.secants.clear()
             elif found is None:
-                return MapEstimate(point, hessian, bool(distance <= NEAR_ENOUGH), costs)
+                converged = distance <= NEAR_ENOUGH
+                break
             else:
                 following, fraction = found
                 stepper.learn(point, following, slope, length, fraction)
@@ -96,6 +107,10 @@ def find_map(
                 bar.set_postfix_str(f"cost {point.cost:.6g}", refresh=False)
                 bar.update()
                 record.offer(groups, state)
+    if moved:
+        del hessian
+        hessian = hessian_type(posterior, point.linearization, groups)
+    return MapEstimate(point, hessian, bool(converged), costs)
 
 
 @dataclass
