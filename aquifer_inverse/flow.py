@@ -20,7 +20,6 @@ from aquifer_inverse.step_response import Operator, Series
 from aquifer_inverse.superposition import Superposition
 from geobayes import InputError, Layout, SolveError
 from geobayes.arrays import Array, Indices
-from geobayes.fem.solver import Factor
 
 
 class Aquifer:
@@ -111,20 +110,6 @@ class Plan:
         return [i for i, source in enumerate(self.superposition.sources) if source.carries == 0]
 
 
-@dataclass(frozen=True)
-class Expansion:
-    """One series' vectors, by term, source and dof."""
-
-    series: Series
-    served: Indices
-    factor: Factor
-    vectors: Array
-
-    def at(self, sites: sparse.csr_array) -> Array:
-        """This rank's share of the vectors' values, flat: by term, source and site."""
-        return at_sites(stacked(self.vectors), sites).ravel()
-
-
 def stacked(blocks: Array) -> Array:
     """Several blocks as one."""
     return blocks.reshape(blocks.shape[0] * blocks.shape[1], blocks.shape[2])
@@ -177,31 +162,31 @@ class Flow:
     def mass(self, block: Array) -> Array:
         return self.matrices.apply(self.term_matrices["storage"], block)
 
-    def solver(self, factor: Factor) -> Operator:
-        """Responses are zero where the head is fixed."""
-        return lambda block: factor.solve(block * self.matrices.is_free)
+    def expand(self, series: Series, served: Indices) -> tuple[Array, Operator]:
+        """A series' vectors, by term, source and dof; and the solve that made them."""
+        matrices, dot = self.matrices, self.aquifer.layout.dot
+        entries = self._stiffness + series.shift * self._mass
+        factor = matrices.factor(entries)
 
-    def expansions(self) -> Iterator[Expansion]:
-        for series, served in self.plan.superposition.series:
-            entries = self._stiffness + series.shift * self._mass
-            factor = self.matrices.factor(entries)
-            loads = self._loads[served] * self.matrices.is_free
-            vectors = series.expand(self.solver(factor), self.mass, loads[None])
-            # A matrix that is singular but for round-off factors without complaint.
-            left = (
-                self.matrices.apply(self.matrices.matrix(entries), vectors[0])
-                * self.matrices.is_free
-                - loads
-            )
-            dot = self.aquifer.layout.dot
-            if not dot(left.ravel(), left.ravel()) <= 1e-8 * dot(loads.ravel(), loads.ravel()):
-                raise SolveError("The flow equation has no solution: the water has no outlet.")
-            yield Expansion(series, served, factor, vectors)
+        def solve(block: Array) -> Array:
+            return factor.solve(block * matrices.is_free)  # responses are zero at fixed heads
+
+        loads = self._loads[served] * matrices.is_free
+        vectors = series.expand(solve, self.mass, loads[None])
+        # A matrix that is singular but for round-off factors without complaint.
+        left = matrices.apply(matrices.matrix(entries), vectors[0]) * matrices.is_free - loads
+        if not dot(left.ravel(), left.ravel()) <= 1e-8 * dot(loads.ravel(), loads.ravel()):
+            raise SolveError("The flow equation has no solution: the water has no outlet.")
+        return vectors, solve
+
+    def expansions(self) -> Iterator[Array]:
+        """Each series' vectors. One factor is held at a time."""
+        return (self.expand(*series)[0] for series in self.plan.superposition.series)
 
     def heads(self, *weightings: tuple[Array, list[Array]]) -> list[Array]:
         """A block of probes for each weighting of the plan's superposition."""
         heads = [direct @ self.starts for direct, _ in weightings]
-        for number, expansion in enumerate(self.expansions()):
+        for number, vectors in enumerate(self.expansions()):
             for block, (_, weights) in zip(heads, weightings, strict=True):
-                block += np.tensordot(weights[number], expansion.vectors)
+                block += np.tensordot(weights[number], vectors)
         return heads

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from aquifer_inverse.flow import Aquifer, Flow, Plan
+from aquifer_inverse.flow import Aquifer, Flow, Plan, at_sites, stacked
 from aquifer_inverse.properties import to_dofs
 from aquifer_inverse.sensitivity import Sensitivity
 from aquifer_inverse.sensors import Sensors
 from aquifer_inverse.site import Site
+from aquifer_inverse.site_response import Reading
 from geobayes import Evolution, Gaussian, Layout, Linearization, Part, Stream
 from geobayes.arrays import Array
 from geobayes.parallel.layout import sum_over
@@ -27,6 +28,20 @@ class _Reader:
     direct: sparse.csr_array
     weights: list[sparse.csr_array]
     offsets: Array
+    site_count: int
+
+    @functools.cached_property
+    def readings(self) -> list[list[Reading]]:
+        """The weights, by series and source."""
+        readings = []
+        for (series, served), block in zip(
+            self.plan.superposition.series, self.weights, strict=True
+        ):
+            columns = np.arange(block.shape[1]).reshape(-1, len(served), self.site_count)
+            readings.append(
+                [Reading(series, block[:, own.ravel()]) for own in columns.swapaxes(0, 1)]
+            )
+        return readings
 
 
 class AquiferModel(Evolution):
@@ -59,7 +74,7 @@ class AquiferModel(Evolution):
     def linearize(self, parameters: Array) -> Linearization:
         reader = self._reader(None, 0, self.data_size, None)
         flow = Flow(self.aquifer, reader.plan, parameters)
-        sensitivity = Sensitivity(flow, parameters, self._sites, reader.direct, reader.weights)
+        sensitivity = Sensitivity(flow, parameters, self._sites, reader.direct, reader.readings)
         return Linearization(sensitivity.value + reader.offsets, sensitivity.jvp, sensitivity.vjp)
 
     def initial_state(self, parameters: Array) -> Array:
@@ -109,11 +124,11 @@ class AquiferModel(Evolution):
         direct, weights = reader.plan.weights
         ends = direct[:states] @ flow.starts
         data = reader.direct @ (flow.starts @ self._sites.T).ravel()
-        for expansion, on_states, on_sites in zip(
+        for vectors, on_states, on_sites in zip(
             flow.expansions(), weights, reader.weights, strict=True
         ):
-            ends += np.tensordot(on_states[:states], expansion.vectors)
-            data += on_sites @ expansion.at(self._sites)
+            ends += np.tensordot(on_states[:states], vectors)
+            data += on_sites @ at_sites(stacked(vectors), self._sites).ravel()
         return ends.ravel(), sum_over(self.layout.comm, data) + reader.offsets
 
     def _new_reader(
@@ -144,4 +159,5 @@ class AquiferModel(Evolution):
             on_sites(direct),
             [on_sites(block) for block in weights],
             self._offsets[first:stop],
+            site_count,
         )

@@ -4,6 +4,9 @@ K and M are symmetric, so each adjoint is a combination of those series: recipro
 a site then serves all its times, and all sources.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 from scipy import linalg, sparse
 
@@ -13,39 +16,53 @@ from geobayes.arrays import Array, Indices
 _CACHE_ENTRIES = 100_000  # of the arrays that one pass over a few cells works on
 
 
-def time_patterns(weights: sparse.csr_array, terms: int) -> Array:
-    """Orthonormal rows that span the data's weights on the terms: no more than there are times.
+@dataclass(frozen=True)
+class Reading:
+    """How the data read one source's series. None of it depends on the parameters."""
 
-    `weights` has a column for each term and site, and each datum reads one site.
-    """
-    on_terms = weights @ sparse.kron(
-        sparse.eye_array(terms), np.ones((weights.shape[1] // terms, 1))
-    )
-    _, sizes, patterns = linalg.svd(on_terms.toarray(), full_matrices=False)
-    return patterns[sizes > 1e-14 * sizes.max(initial=0.0)]
+    series: Series
+    weights: sparse.csr_array  # from each term's value at each site; a datum reads one site
 
+    @cached_property
+    def patterns(self) -> Array:
+        """Orthonormal rows that span the data's weights on the terms: at most one for each time."""
+        entries = self.weights.tocoo()
+        on_terms = np.zeros((entries.shape[0], self.series.terms))
+        on_terms[entries.row, entries.col // self._sites] = entries.data
+        _, sizes, patterns = linalg.svd(on_terms, full_matrices=False)
+        return patterns[sizes > 1e-14 * sizes.max(initial=0.0)]
 
-def adjoint_shares(series: Series, patterns: Array) -> Array:
-    """[j, m, p]: the share of a site's vector m in adjoint j, for pattern p on its terms.
+    @cached_property
+    def on_patterns(self) -> sparse.csr_array:
+        """The weights, from each pattern's value at each site."""
+        return self.weights @ sparse.kron(self.patterns.T, sparse.eye_array(self._sites), "csr")
 
-    It is the adjoint recurrence, run on Chebyshev coefficients in place of vectors.
-    """
-    terms = series.terms
-    times_w = (np.eye(terms, k=1) + np.eye(terms, k=-1)) / 2
-    times_w[0] *= 2
+    @cached_property
+    def shares(self) -> Array:
+        """[j, m, p]: the share of a site's vector m in adjoint j, for pattern p on its terms.
 
-    def mass(coefficients: Array) -> Array:
-        return (coefficients @ times_w + coefficients) / (2 * series.shift)
+        It is the adjoint recurrence, run on Chebyshev coefficients in place of vectors.
+        """
+        terms = self.series.terms
+        times_w = (np.eye(terms, k=1) + np.eye(terms, k=-1)) / 2
+        times_w[0] *= 2
 
-    weights = patterns.T[:, :, None] * np.eye(terms)[0]
-    return series.expand_transpose(lambda loads: loads, mass, weights).swapaxes(1, 2)
+        def mass(coefficients: Array) -> Array:
+            return (coefficients @ times_w + coefficients) / (2 * self.series.shift)
+
+        weights = self.patterns.T[:, :, None] * np.eye(terms)[0]
+        return self.series.expand_transpose(lambda loads: loads, mass, weights).swapaxes(1, 2)
+
+    @property
+    def _sites(self) -> int:
+        return self.weights.shape[1] // self.series.terms
 
 
 def cell_gradients(loads: Array, shares: Array, vectors: Array, cell_dofs: Indices) -> Array:
     """The product of each cell's loads with each adjoint, which is never formed.
 
     `loads` go by cell, its dof and term; the sites' `vectors` by dof, term and site; and the
-    result by cell, pattern and site.
+    result has a row for each pattern and site.
     """
     (cells, dofs, terms), patterns, sites = loads.shape, shares.shape[2], vectors.shape[2]
     gradients, flat_shares = np.empty((cells, patterns, sites)), shares.reshape(terms, -1)
@@ -55,4 +72,4 @@ def cell_gradients(loads: Array, shares: Array, vectors: Array, cell_dofs: Indic
         mixed = (loads[few].reshape(-1, terms) @ flat_shares).reshape(-1, dofs * terms, patterns)
         at_cells = vectors.take(cell_dofs[few], axis=0).reshape(-1, dofs * terms, sites)
         np.matmul(mixed.mT, at_cells, out=gradients[few])
-    return gradients
+    return gradients.reshape(cells, patterns * sites).T

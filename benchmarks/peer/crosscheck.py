@@ -15,8 +15,7 @@ CONVERGED = {"time_steps": 200, "tolerance": 1e-7}
 
 def agrees(name: str, folder: Path) -> bool:
     problem = ours("problem", folder, which=name)
-    # Gauss-Newton steps alone leave the small problem fewer forms to compile.
-    settings = FASTEST.get(name, FASTEST["steady"] | {"gauss_newton_steps": 200})
+    settings = FASTEST["steady" if name == "small" else name]
     own, peer = solve_in_both(problem, folder, **settings, **CONVERGED, repeat=False)
     leading = np.sum(own["eigenvalues"] > 1)  # where the data say more than the prior
     gaps = {

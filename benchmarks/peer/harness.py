@@ -21,9 +21,9 @@ SMALLEST_EIGENVALUE = 0.01
 # For each problem, the fastest of hIPPYlib's settings: see `bench.py --search`.
 FASTEST = {
     "slab": {"solver": "mumps-cholesky", "gauss_newton_steps": 5},
-    "glen": {"solver": "mumps-cholesky", "gauss_newton_steps": 5},
-    "steady": {"solver": "mumps-cholesky", "gauss_newton_steps": 5},
-    "transient": {"solver": "mumps-cholesky", "gauss_newton_steps": 5},
+    "glen": {"solver": "mumps-cholesky", "gauss_newton_steps": 200},
+    "steady": {"solver": "petsc", "gauss_newton_steps": 200},
+    "transient": {"solver": "petsc-cholesky", "gauss_newton_steps": 200},
 }
 
 type Record = dict[str, Any]

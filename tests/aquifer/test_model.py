@@ -79,8 +79,7 @@ def test_the_table_of_the_sites_derivatives_equals_the_solves(degree, start, com
     weights = gb.Stream(1).normal([0], slice(0, model.data_size))
     linearization = model.linearize(point)
     solved = linearization.jvp(change[None]), linearization.vjp(weights)
-    for _ in range(2):
-        linearization.vjp(np.eye(model.data_size))
+    linearization.vjp(np.ones((32, model.data_size)))  # enough rows for a table to pay
     before = counts["solves"]
     assert_close(linearization.jvp(change[None]), solved[0], 1e-10)
     assert_close(*map(prior.layout.gather, (linearization.vjp(weights), solved[1])), 1e-10)

@@ -13,7 +13,7 @@ from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError
 from geobayes.fem.inverse_diagonal import inverse_diagonal
 from geobayes.fem.nodes import NodeMesh, sum_blocks
-from geobayes.fem.solver import Factor, SolverPool
+from geobayes.fem.solver import Factor, PetscSolver, SolverPool, pattern_matrix
 from geobayes.gaussian import Gaussian
 from geobayes.parallel.layout import Layout, Part, own_slice, slice_bounds
 from geobayes.parallel.prolongation import Prolongation
@@ -21,6 +21,7 @@ from geobayes.parallel.streams import Stream
 
 # The Robin term sqrt(gamma delta) / 1.42 keeps the variance level near a straight edge.
 ROBIN_DIVISOR = 1.42
+MAX_FACTORED_MASS = 50_000  # nodes; the factor of a larger mass matrix is not worth its memory
 
 
 def matern(
@@ -155,24 +156,33 @@ class _EllipticField(Gaussian):
 
     @cached_property
     def _mass_solver(self) -> Factor:
-        return self._factor(self._mass)
+        return self._factor(self._mass, iterate=self._mesh.size > MAX_FACTORED_MASS)
 
-    def _factor(self, matrix: Prolongation) -> Factor:
+    def _factor(self, matrix: Prolongation, *, iterate: bool = False) -> Factor:
         entries = matrix.matrix.tocoo()
         rows, columns = matrix.start + entries.row, matrix.columns[entries.col]
-        pool = SolverPool(
-            rows,
-            columns,
-            matrix.local_size,
-            matrix.comm,
-            "positive",
-            dimension=self._mesh.dimension,
-        )
-        return pool.factor(entries.data)
+        pattern = rows, columns, matrix.local_size, matrix.comm
+        if not iterate:
+            pool = SolverPool(*pattern, "positive", dimension=self._mesh.dimension)
+            return pool.factor(entries.data)
+        solver = _Jacobi(pattern_matrix(*pattern), "positive")
+        solver.factor(entries.data)
+        return Factor(solver)
 
     def _nodal(self, values: ArrayLike) -> Array:
         given = np.asarray(values, float)
         return self.layout.local(np.full(self.layout.size, given) if given.ndim == 0 else given)
+
+
+class _Jacobi(PetscSolver):
+    """Conjugate gradients on a mass matrix, which take some 30 steps on any mesh."""
+
+    prefix = "mass_"
+
+    def configure(self) -> None:
+        self.ksp.setType("cg")
+        self.ksp.getPC().setType("jacobi")
+        self.ksp.setTolerances(rtol=1e-14)
 
 
 def _cell_masses(mesh: NodeMesh, simplices: Indices) -> Array:

@@ -56,7 +56,7 @@ class Laplace:
 
 def choose_solver(data_size: int, parameter_size: int) -> Solver:
     """Data space, while a solve for each datum beats CG and the Jacobian fits in memory."""
-    few = data_size <= 200 and data_size * parameter_size <= 2e7
+    few = data_size <= 500 and data_size * parameter_size <= 2e7
     return "data-space" if few else "newton-cg"
 
 
