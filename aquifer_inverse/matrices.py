@@ -55,11 +55,7 @@ class Matrices:
         keys = np.unique(np.concatenate([in_cells, in_rivers, on_diagonal]))
         rows, self._columns = (index.astype(np.int32) for index in np.divmod(keys, size))
         self._row_starts = np.searchsorted(rows, np.arange(size + 1)).astype(np.int32)
-        self.rivers = (
-            0.0
-            if not forcing.rivers
-            else np.bincount(np.searchsorted(keys, in_rivers), rivers.data, len(keys))
-        )
+        self.rivers = np.bincount(np.searchsorted(keys, in_rivers), rivers.data, len(keys))
 
         # A map has a column for each cell, and shares its numbers with the blocks.
         places = np.searchsorted(keys, in_cells).astype(np.int32)

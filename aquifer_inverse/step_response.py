@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft, interpolate
+from scipy import fft, interpolate, sparse
 
 from geobayes.arrays import Array
 
@@ -36,16 +36,20 @@ class Series:
     shortest: float
     longest: float
 
-    def coefficients(self, lags: Array, *, integrated: bool = False) -> Array:
-        """A row of c_j for each lag, or of zeros if out of range. `integrated` is over time."""
-        rows = np.zeros((len(lags), self.terms))
+    def coefficients(self, lags: Array, sizes: Array, *, integrated: bool = False) -> Array:
+        """For each row of lags, the c_j summed over steps of these `sizes`.
+
+        A lag out of range adds nothing. `integrated` is over time.
+        """
         ours = (lags > self.shortest) & (lags <= self.longest)
-        if self.shift == 0:
-            rows[ours] = 1.0
-        elif ours.any():
-            rows[ours] = _table(integrated, self.terms)(np.log(self.shift * lags[ours]))
-            rows[ours] *= lags[ours, None] if integrated else 1.0
-        return rows
+        if self.shift == 0 or not ours.any():
+            return np.outer(ours @ sizes, np.ones(self.terms))
+        # The c_j are splines. Summing the four pieces at each lag first saves a factor of `terms`.
+        (row, step), table = np.nonzero(ours), _table(integrated)
+        pieces = table.design_matrix(np.log(self.shift * lags[ours]), table.t, 3, extrapolate=True)
+        shares = sizes[step] * (lags[ours] if integrated else 1.0)
+        summing = sparse.csr_array((shares, (row, np.arange(len(row)))), (len(lags), len(row)))
+        return (summing @ pieces) @ table.c[:, : self.terms]
 
     def expand(self, solve: Operator, mass: Operator, loads: Array) -> Array:
         """The vectors v_j, from the solutions y_j = A^-1 (M v_(j-1) + loads[j]).
@@ -116,8 +120,8 @@ def _chebyshev(integrated: bool) -> Array:
 
 
 @functools.cache
-def _table(integrated: bool, terms: int) -> interpolate.CubicSpline:
-    return interpolate.CubicSpline(_GRID, _chebyshev(integrated)[:, :terms])
+def _table(integrated: bool) -> interpolate.BSpline:
+    return interpolate.make_interp_spline(_GRID, _chebyshev(integrated))
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,8 @@ from scipy import sparse
 from aquifer_inverse.forcing import FOR_EVER, Forcing
 from aquifer_inverse.step_response import Series, cover
 from geobayes.arrays import Array, Indices
+
+_LAGS_AT_ONCE = 200_000  # a logger's readings times a long schedule's steps are many millions
 
 
 @dataclass
@@ -86,17 +89,24 @@ class Superposition:
             [s for s in (*carriers, *others.values()) if runs[:, s.runs].any()], times, runs, origin
         )
 
-    def _lags(self, source: Source) -> Array:
-        """By probe and step. Zero stands for no effect: not yet, or in another run."""
-        lags = self.times[:, None] - source.times
-        is_felt = self.runs[:, source.runs].any(axis=1, keepdims=True)
-        # A reading at the time of a change, but for round-off, comes just before it.
-        return np.where(is_felt & (lags > 1e-12 * np.abs(self.times[:, None])), lags, 0.0)
+    def _lags(self, source: Source) -> Iterator[tuple[slice, Array]]:
+        """By probe and step, for some probes at a time. Zero is not yet, or in another run."""
+        count = max(_LAGS_AT_ONCE // len(source.times), 1)
+        for first in range(0, len(self.times), count):
+            probes = slice(first, first + count)
+            times = self.times[probes, None]
+            lags = times - source.times
+            is_felt = self.runs[probes, source.runs].any(axis=1, keepdims=True)
+            # A reading at the time of a change, but for round-off, comes just before it.
+            yield probes, np.where(is_felt & (lags > 1e-12 * np.abs(times)), lags, 0.0)
 
     @cached_property
     def series(self) -> list[tuple[Series, Indices]]:
         """Each with the sources that it serves."""
-        lags = [np.unique(self._lags(source)) for source in self.sources]
+        lags = [
+            np.concatenate([np.unique(block) for _, block in self._lags(source)])
+            for source in self.sources
+        ]
         return [
             (
                 series,
@@ -119,18 +129,13 @@ class Superposition:
         elapsed = self.times - self.origin if integrated else np.ones(len(self.times))
         for number, source in enumerate(self.sources):
             share = self.runs[:, source.runs].sum(axis=1)
-            lags = self._lags(source)
-            acting = (
-                (lags if integrated else lags > 0) @ source.sizes
-                if source.carries is None
-                else elapsed
-            )
-            direct[:, number] = share * acting
-            for (series, served), block in zip(self.series, weights, strict=True):
-                for place in np.flatnonzero(served == number):
-                    for step_lags, size in zip(lags.T, source.sizes, strict=True):
-                        scale = share * size * (elapsed if series.shift == 0 else 1.0)
-                        block[:, :, place] += scale[:, None] * series.coefficients(
-                            step_lags, integrated=integrated
-                        )
+            for probes, lags in self._lags(source):
+                acting = (lags if integrated else lags > 0) @ source.sizes
+                direct[probes, number] = acting if source.carries is None else elapsed[probes]
+                for (series, served), block in zip(self.series, weights, strict=True):
+                    for place in np.flatnonzero(served == number):
+                        scale = share[probes] * (elapsed[probes] if series.shift == 0 else 1.0)
+                        rows = series.coefficients(lags, source.sizes, integrated=integrated)
+                        block[probes, :, place] = scale[:, None] * rows
+            direct[:, number] *= share
         return direct, weights

@@ -37,7 +37,7 @@ def test_a_series_gives_the_step_response_of_every_mode(log_lags, integrated):
         vectors = series.expand(
             lambda f, s=series: f / (rates + s.shift), lambda v: v, np.ones((1, 200))
         )
-        total += series.coefficients(lags, integrated=integrated) @ vectors
+        total += series.coefficients(lags[:, None], np.ones(1), integrated=integrated) @ vectors
     z = np.outer(lags, rates)
     exact = -np.expm1(-z) / rates
     if integrated:

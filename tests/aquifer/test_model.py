@@ -148,3 +148,10 @@ def test_the_localised_filter_agrees_for_every_group_size(groups):
 
     for spread, serial in zip(invert(groups), invert(gb.Groups(MPI.COMM_SELF)), strict=True):
         assert_close(spread, serial, 1e-7)
+
+
+def test_readings_ignore_how_many_lags_are_held_at_once(monkeypatch):
+    model, prior = busy_site(MPI.COMM_SELF)
+    expected = model.predict(prior.mean)
+    monkeypatch.setattr("aquifer_inverse.superposition._LAGS_AT_ONCE", 3)
+    assert_close(busy_site(MPI.COMM_SELF)[0].predict(prior.mean), expected, 1e-12)

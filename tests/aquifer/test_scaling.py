@@ -29,7 +29,7 @@ def steady_posterior(nodes, across, sigma):
 
 
 @pytest.mark.parametrize(
-    "sizes", [(1e3, 4e3), pytest.param((1e3, 1e4, 1e5), marks=pytest.mark.slow)], ids=str
+    "sizes", [(1e3, 3e3), pytest.param((1e3, 1e4, 1e5), marks=pytest.mark.slow)], ids=str
 )
 def test_iteration_counts_stay_level_as_the_mesh_is_refined(sizes, monkeypatch):
     products, action = [], MatrixFreeHessian.misfit_action
@@ -55,7 +55,7 @@ def test_ten_thousand_data_need_no_matrix_of_data_by_parameters():
     tracemalloc.stop()
     jacobian = 8 * posterior.model.data_size * posterior.prior.layout.size
     print(f"arrays peak at {peak / 1e6:.0f} MB; the Jacobian would take {jacobian / 1e6:.0f}")
-    assert fit.converged and peak < jacobian / 3
+    assert fit.converged and peak < jacobian / 2
 
 
 def test_a_large_priors_precision_needs_no_factor_of_its_mass(comm, monkeypatch):

@@ -9,7 +9,6 @@ from scipy import linalg, optimize
 import geobayes as gb
 from geobayes.fem import matern
 from geobayes.inference.laplace import choose_solver
-from geobayes.inference.matrix_free import NEGLIGIBLE_EIGENVALUE
 from support import LinearProblem, assert_close, dense, line
 
 pytestmark = pytest.mark.parametrize("solver", ["data-space", "newton-cg"])
@@ -82,7 +81,7 @@ def test_a_low_rank_spectrum_gives_the_variance_to_its_stated_accuracy(solver):
     )
     result = gb.laplace(dataclasses.replace(problem.posterior(), prior=prior), solver=solver)
     ratio = result.gaussian.variance() / np.diag(problem.exact()[1])
-    assert np.abs(ratio - 1).max() < NEGLIGIBLE_EIGENVALUE
+    assert np.abs(ratio - 1).max() < 1e-4
     assert choose_solver(600, 400) == "newton-cg" and choose_solver(160, 400) == "data-space"
     assert solver == "data-space" or len(result.eigenvalues) < 150
 

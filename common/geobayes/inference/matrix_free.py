@@ -14,9 +14,9 @@ from geobayes.posterior import Posterior
 
 MAX_CG_STEPS = 500
 PROBES = 32
-# The spectrum is complete when what it leaves out has a Frobenius norm below this. That is also
-# about the relative error of the variance.
-NEGLIGIBLE_EIGENVALUE = 1e-4
+# The spectrum is complete when what it leaves out has a Frobenius norm below this. That bounds the
+# relative error of any variance. A node's is spread over many directions, and errs far less.
+NEGLIGIBLE_EIGENVALUE = 1e-3
 
 
 class MatrixFreeHessian(Hessian):
