@@ -136,3 +136,10 @@ def test_every_link_of_the_manual_leads_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_tutorial_from_hippylib_fits_its_data_and_holds_the_truth():
+    names = execute(*scripts("hippylib.md"))
+    fit = names["fit"]
+    assert fit.converged and fit.cost < len(names["data"])
+    assert np.mean(abs(fit.law.mean - names["truth"]) < 3 * fit.law.sd()) > 0.9
