@@ -145,9 +145,11 @@ class _EllipticField(Gaussian):
         mesh, comm = self._mesh, self.layout.comm
         cells = mesh.cells[own_slice(len(mesh.cells), comm)]
         roots = np.linalg.cholesky(_cell_masses(mesh, cells), upper=True)
-        rows = np.arange(cells.size, dtype=np.int32).repeat(cells.shape[1])
-        columns = np.tile(mesh.node_of_vertex[cells].astype(np.int32), cells.shape[1])
-        root = sparse.csr_array((roots.ravel(), (rows, columns.ravel())), (cells.size, mesh.size))
+        i, j = np.triu_indices(cells.shape[1])
+        rows = np.arange(cells.size, dtype=np.int32).reshape(cells.shape)[:, i]
+        columns = mesh.node_of_vertex[cells[:, j]].astype(np.int32)
+        entries = roots[:, i, j].ravel(), (rows.ravel(), columns.ravel())
+        root = sparse.csr_array(entries, (cells.size, mesh.size))
         return Prolongation(root, self._bounds, comm)
 
     @cached_property
@@ -199,4 +201,4 @@ def _cell_stiffnesses(mesh: NodeMesh, diffusion: Array) -> Array:
 
 
 def _assemble(mesh: NodeMesh, simplices: Indices, blocks: Array) -> sparse.csr_array:
-    return sum_blocks(mesh.node_of_vertex[simplices], blocks, mesh.size)
+    return sum_blocks(mesh.node_of_vertex[simplices].astype(np.int32), blocks, mesh.size)
