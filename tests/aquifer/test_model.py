@@ -72,9 +72,16 @@ def test_conformance(degree, start, monkeypatch):
     gb.check_model(*busy_site(MPI.COMM_SELF, degree, start))
 
 
-@pytest.mark.parametrize(("degree", "start"), [(1, "given"), (2, "balanced"), (2, "steady")])
-def test_the_table_of_the_sites_derivatives_equals_the_solves(degree, start, comm):
-    model, prior = busy_site(comm, degree, start)
+@pytest.mark.parametrize("start", ["balanced", "steady"])
+def test_the_table_of_the_sites_derivatives_equals_the_solves(start):
+    assert_table_equals_solves(*busy_site(MPI.COMM_SELF, 2, start))
+
+
+def test_the_table_equals_the_solves_on_any_rank_count(comm):
+    assert_table_equals_solves(*busy_site(comm, 1, "given"))
+
+
+def assert_table_equals_solves(model, prior):
     point, change = prior.draw(gb.Stream(0), range(2))
     weights = gb.Stream(1).normal([0], slice(0, model.data_size))
     linearization = model.linearize(point)
