@@ -15,11 +15,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import fft, interpolate, sparse
+from scipy import fft, sparse
 
 from geobayes.arrays import Array
+
+if TYPE_CHECKING:
+    from scipy.interpolate import BSpline
 
 TOLERANCE = 1e-5  # of the series, relative to the response
 WIDEST_RATIO = 200.0  # of lags that share a shift; past it, another factorisation costs less
@@ -120,7 +124,9 @@ def _chebyshev(integrated: bool) -> Array:
 
 
 @functools.cache
-def _table(integrated: bool) -> interpolate.BSpline:
+def _table(integrated: bool) -> BSpline:
+    from scipy import interpolate  # slow to import, and a steady case has no use for it
+
     return interpolate.make_interp_spline(_GRID, _chebyshev(integrated))
 
 

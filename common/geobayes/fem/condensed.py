@@ -13,7 +13,7 @@ from geobayes.fem.forms import LocalMatrix, Projection
 from geobayes.fem.residual_model import ResidualModel
 from geobayes.model import Linearization, Model
 from geobayes.parallel.layout import sum_over
-from geobayes.parallel.prolongation import selection
+from geobayes.parallel.prolongation import read_rows, selection
 
 
 @dataclass(frozen=True)
@@ -111,10 +111,12 @@ class CondensedModel(Model):
         unit_loads = _matching(self._kept, owned)
         to_read = prolongation.matrix[self._read]
         compliance, displacement = [], []
-        for first in range(0, len(self._kept), 64):
-            responses = factor.solve(unit_loads[first : first + 64].toarray())
-            compliance.append(sum_over(comm, responses @ unit_loads.T))
-            displacement.append(prolongation.fetch(responses) @ to_read.T)
+        for first in range(0, len(self._kept), 50):
+            responses = factor.solve(unit_loads[first : first + 50].toarray())
+            compliance.append(sum_over(comm, read_rows(unit_loads, responses)))
+            displacement.append(read_rows(to_read, prolongation.fetch(responses)))
+        del factor
+        problem.release_solvers()
         schur = linalg.inv(np.vstack(compliance))
         schur = (schur + schur.T) / 2
         response = np.vstack(displacement).T @ schur

@@ -14,6 +14,7 @@ from geobayes.fem.parameter import Parameter
 from geobayes.fem.steady import SteadyProblem
 from geobayes.model import Linearization, Model
 from geobayes.parallel.layout import Layout, sum_over
+from geobayes.parallel.prolongation import read_rows
 
 
 class ResidualModel(Model):
@@ -62,7 +63,7 @@ class ResidualModel(Model):
 
         def jvp(block: Array) -> Array:
             changes = factor.solve(prolongation.accumulate(force(block)))
-            return sum_over(self.layout.comm, (sensors @ prolongation.fetch(changes).T).T)
+            return sum_over(self.layout.comm, read_rows(sensors, prolongation.fetch(changes)))
 
         def vjp(block: Array) -> Array:
             adjoints = factor.solve(prolongation.accumulate(block @ sensors), transpose=True)

@@ -1,6 +1,7 @@
 """Sparse linear solves for blocks of right-hand sides: direct, or by Krylov methods, by size."""
 
 import collections
+import itertools
 import warnings
 import weakref
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from petsc4py import PETSc
 from scipy import sparse
 from sksparse import cholmod
 
-from geobayes.arrays import Array, Indices
+from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError, SolveError
 
 type MatrixKind = Literal["positive", "symmetric", "general"]
@@ -247,8 +248,7 @@ class SolverPool:
             raise SolveError("The coefficients of the equations overflow.")
         make = self._choose(many)
 
-        idle = np.array([maker is make and not held() for maker, _, held in self._solvers], bool)
-        self._comm.Allreduce(MPI.IN_PLACE, idle, op=MPI.LAND)  # ranks drop things at their own pace
+        idle = self._idle() & np.array([maker is make for maker, _, _ in self._solvers], bool)
         if idle.any():
             solver = self._solvers.pop(int(idle.argmax()))[1]
         else:
@@ -258,6 +258,14 @@ class SolverPool:
         counts["factorisations" if factor.is_direct else "preconditioners"] += 1
         solver.factor(values)
         return factor
+
+    def release(self) -> None:
+        self._solvers = list(itertools.compress(self._solvers, ~self._idle()))
+
+    def _idle(self) -> Mask:
+        idle = np.array([holder() is None for _, _, holder in self._solvers], bool)
+        self._comm.Allreduce(MPI.IN_PLACE, idle, op=MPI.LAND)  # ranks drop things at their own pace
+        return idle
 
     def _choose(self, many: bool) -> Callable[[PETSc.Mat, MatrixKind], Solver]:
         if self._krylov and not is_direct(self._pattern.getSize()[0], self._dimension, many=many):

@@ -103,6 +103,10 @@ class SteadyProblem:
         self.state.x.array[:] += step
         return factor, unknowns
 
+    def release_solvers(self) -> None:
+        """Frees the factors that nothing holds, when no solve is to follow soon."""
+        self._pool.release()
+
     def _newton(self, start: Array | None) -> None:
         dofs = self.state.x.array
         dofs[:] = self.offset if start is None else start

@@ -70,3 +70,10 @@ def selection(columns: Indices, size: int) -> sparse.csr_array:
     """The matrix whose row i picks entry columns[i] of a vector, or nothing if that is negative."""
     (rows,) = np.nonzero(columns >= 0)
     return sparse.csr_array((np.ones(len(rows)), (rows, columns[rows])), (len(columns), size))
+
+
+def read_rows(matrix: sparse.csr_array, block: Array) -> Array:
+    """block @ matrix.T, for a matrix that touches few columns: SciPy would copy all of them."""
+    touched, columns = np.unique(matrix.indices, return_inverse=True)
+    few = sparse.csr_array((matrix.data, columns, matrix.indptr), (matrix.shape[0], len(touched)))
+    return (few @ block[:, touched].T).T
