@@ -54,6 +54,10 @@ bench: bench-peer
 	$(RUN) python benchmarks/twins.py
 	$(RUN) python benchmarks/figures.py
 	$(RUN) python benchmarks/control_variate.py
+	$(RUN) python benchmarks/reading.py
+	$(RUN) python benchmarks/stokes_block.py
+	$(RUN) python benchmarks/scaling_model.py
+	$(RUN) python benchmarks/ice_stream.py
 	$(RUN) python benchmarks/calibration.py
 
 figures: $(READY)

@@ -41,12 +41,12 @@ class Bench:
         )
 
     def sample(self) -> None:
-        own = ours("error_samples", self.folder, **self.problem("slab"), count=1000)
+        own = ours("error_samples", self.folder, **self.problem("slab"), count=200, repeat=True)
         peer = hippylib(
-            "error_samples", self.folder, **self.problem("slab"), **FASTEST["slab"], count=10
+            "error_samples", self.folder, **self.problem("slab"), **FASTEST["slab"], count=40
         )
         memory = f"{own['megabytes']:.0f} MB against {peer['megabytes']:.0f}"
-        report("One error sample", own["seconds"] / 1000, peer["seconds"] / 10, 8, memory)
+        report("One error sample", own["seconds"] / 200, peer["seconds"] / 40, 8, memory)
 
     def member(self) -> None:
         problem = self.problem("member")

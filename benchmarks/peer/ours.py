@@ -54,7 +54,12 @@ def error_samples(given: Record) -> Record:
     joint = gb.Independent(prior, rheology)
     posterior, accurate = posterior_of(given, model_of(given, prior), prior), model_of(given, joint)
     keys = {"samples": given["count"], "stream": gb.Stream(1)}
-    return _on_ranks(lambda: gb.approximation_error(posterior, accurate, joint, groups, **keys))
+
+    def work() -> Record:
+        gb.approximation_error(posterior, accurate, joint, groups, **keys)
+        return {}
+
+    return fastest(lambda: work, repeat=True) if given.get("repeat") else _on_ranks(work)
 
 
 def ensemble(given: Record) -> Record:
@@ -67,7 +72,7 @@ def _on_ranks(work: Callable[[], object]) -> Record:
     world = MPI.COMM_WORLD
     world.barrier()
     started = time.perf_counter()
-    result = fastest(lambda: lambda: {"done": bool(work())}, repeat=False)
+    result = fastest(lambda: lambda: {"done": work() is not None}, repeat=False)
     world.barrier()
     return result | {"wall": time.perf_counter() - started} if world.rank == 0 else {}
 

@@ -96,8 +96,10 @@ class PetscSolver:
             self.ksp.setTolerances(rtol=TOLERANCE, atol=0.0, max_it=MAX_KRYLOV_STEPS)
             self.configure()
             self.ksp.setFromOptions()
-            self.ksp.setOptionsPrefix(self.prefix)
-            self.ksp.setFromOptions()
+            # Only if it is used, because MUMPS then reads its own options by the prefix alone.
+            if any(name.startswith(self.prefix) for name in PETSc.Options().getAll()):
+                self.ksp.setOptionsPrefix(self.prefix)
+                self.ksp.setFromOptions()
             self._tolerance = self.ksp.getTolerances()[0]
             self.complete()
         self.ksp.getPC().setUp()  # KSP.setUp would put off all but the first factorisation
