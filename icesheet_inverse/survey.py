@@ -66,7 +66,8 @@ class Sensors:
                 is_gate = (self.quantity == "flux") & (axis == 1)
                 highs[(self.quantity == "basal_drag") | is_gate, axis] = footprint.bounds[1, axis]
             else:
-                highs[:, axis] = end
+                wide = ["basal_drag", "flux"] if footprint.dimension == 2 else ["basal_drag"]
+                highs[:, axis] = np.where(np.isin(self.quantity, wide), end, lows[:, axis])
         return lows, highs
 
     def joined(self, other: Sensors, footprint: Footprint) -> Sensors:

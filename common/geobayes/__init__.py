@@ -1,6 +1,5 @@
 """The Bayesian core. Finite-element models and priors are in `geobayes.fem`."""
 
-from geobayes.app.loading import Results, load_results
 from geobayes.conformance import check_model
 from geobayes.correlated import Correlated
 from geobayes.errors import InputError, SolveError
@@ -21,6 +20,7 @@ from geobayes.inference.mcmc import Chains, mcmc
 from geobayes.inference.noise_size import estimate_noise
 from geobayes.inference.prediction import predict
 from geobayes.inference.tempering import Sweep, temper
+from geobayes.loading import Results, load_results
 from geobayes.model import FunctionModel, Linearization, Model
 from geobayes.ode import OdeEvolution
 from geobayes.parallel.checkpoint import Checkpoint

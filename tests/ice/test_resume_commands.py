@@ -24,7 +24,7 @@ ERROR = "model_error={samples=70, rate_factor={sd=0.3, range=2000}}"
     ],
 )
 def test_the_result_is_that_of_the_unbroken_run(command, monkeypatch, words, table, settings):
-    monkeypatch.setattr("geobayes.parallel.checkpoint.INTERVAL", 0.05)
+    monkeypatch.setattr("geobayes.parallel.checkpoint.INTERVAL", 0.0)
 
     def attempt(output, stop_at, *options):
         calls = itertools.count()

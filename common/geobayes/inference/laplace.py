@@ -66,7 +66,7 @@ def laplace(
     *,
     solver: Solver | None = None,
     start: Array | None = None,
-    tolerance: float = 1e-4,
+    tolerance: float = 1e-6,
     max_iterations: int = MAX_ITERATIONS,
     stream: Stream | None = None,
 ) -> Laplace:
