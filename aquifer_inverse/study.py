@@ -186,13 +186,13 @@ class AquiferStudy(Study):
         return sizes
 
     def memory(self) -> float:
-        # Rough: the filter on 1e4 nodes takes a tenth more than this gives.
+        # Fitted to the filter on 1e6 nodes.
         unknowns = self.site.elements.size
         runs = 1 + len(self.site.tests)
-        solves = unknowns * (2500 + 900 * runs)
+        solves = unknowns * (1500 + 300 * runs)
         if "invert" not in self.verbs:
             return solves
-        derivatives = 8000 * unknowns * runs * (self.case.inference.method == "laplace")
+        derivatives = 4000 * unknowns * runs * (self.case.inference.method == "laplace")
         return (
             2 * solves
             + derivatives
