@@ -38,8 +38,9 @@ def test_every_dataset_of_the_result_agrees(tmp_path, name):
         with h5py.File(output / "result.h5") as file:
             paths = []
             file.visit(paths.append)
-            numeric = [p for p in paths if getattr(file[p], "dtype", None) == np.dtype(float)]
-            return {path: file[path][()] for path in numeric if not path.startswith("laplace/")}
+            arrays = {p: file[p][()] for p in paths if isinstance(file[p], h5py.Dataset)}
+        # The eigenvalues that are too small to count differ, and so does their number.
+        return {p: a for p, a in arrays.items() if a.dtype == float and "laplace/" not in p}
 
     expected = result(1, 1, "auto")
     for ranks, group in [(2, 2), (4, 1), (8, 1)] + [(4, 2), (8, 8)] * (name == "3-D ice"):
