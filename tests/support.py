@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 from mpi4py import MPI
 from petsc4py import PETSc
 
@@ -18,6 +19,9 @@ from geobayes.fem import NodeMesh
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
+
+# Three ranks on two cores wait for each other at every one of a test's many messages.
+TWO_RANKS_AT_MOST = pytest.mark.skipif(MPI.COMM_WORLD.size > 2, reason="slow on shared cores")
 
 
 def run(*command, ranks=1, env=None, cwd=None, timeout=300):

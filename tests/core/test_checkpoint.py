@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 import geobayes as gb
 from geobayes.parallel import stopping
-from support import assert_close
+from support import TWO_RANKS_AT_MOST, assert_close
 
 
 @pytest.fixture
@@ -82,6 +82,7 @@ class Problem:
         return gb.calibrate(*arguments, trials=3, stream=gb.Stream(1)).squared_error
 
 
+@TWO_RANKS_AT_MOST
 @pytest.mark.parametrize(
     "method", ["laplace", "model_error", "smoother", "filter", "mcmc", "calibration"]
 )

@@ -9,7 +9,7 @@ from mpi4py import MPI
 import geobayes as gb
 from geobayes import fem
 from geobayes.fem.solver import SolverPool
-from support import assert_close, petsc_options, rectangle
+from support import TWO_RANKS_AT_MOST, assert_close, petsc_options, rectangle
 
 POINTS = np.random.default_rng(0).uniform(0.1, 0.9, (9, 2))
 
@@ -91,7 +91,7 @@ def test_a_krylov_solve_cut_short_is_an_error(comm):
         model.predict(prior.mean)
 
 
-@pytest.mark.skipif(MPI.COMM_WORLD.size > 2, reason="ranks that share cores are too slow for this")
+@TWO_RANKS_AT_MOST
 def test_3000_solves_keep_memory_flat(comm):
     model, prior = diffusion(comm, cells=3)
 

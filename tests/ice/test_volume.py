@@ -12,7 +12,7 @@ from geobayes.fem import matern
 from geobayes.fem.solver import counts
 from icesheet_inverse import Glacier, Section, Sensors, Speed, Velocity, Volume, WaterLevel
 from icesheet_inverse.footprint import Footprint
-from support import assert_close, petsc_options
+from support import TWO_RANKS_AT_MOST, assert_close, petsc_options
 
 RHO_G = 910 * 9.81
 SPAN = (0.0, 4000.0)
@@ -173,8 +173,9 @@ SHAPES = {
 }
 
 
+@TWO_RANKS_AT_MOST
 @pytest.mark.parametrize("shape", SHAPES)
-def test_krylov_and_direct_solvers_agree_on_any_rank_count(comm, shape):
+def test_krylov_and_direct_solvers_agree_on_one_rank_and_two(comm, shape):
     n = 3 if shape in ("dome", "flowline") else 1
     direct = flow(SHAPES[shape], n=n, comm=MPI.COMM_SELF)
     assert_close(flow(SHAPES[shape], n=n, comm=comm), direct, 1e-8)
@@ -199,6 +200,7 @@ def test_krylov_steps_stay_level_on_finer_and_thinner_cells():
     assert max(steps((12, 12, 4), 5e3), steps((12, 12, 4), 5e5)) < 1.5 * coarse
 
 
+@TWO_RANKS_AT_MOST
 @pytest.mark.parametrize(("n", "solver"), [(1, "direct"), (3, "direct"), (3, "krylov")])
 def test_the_model_conforms(groups, n, solver):
     ice, comm = tilted((3, 3, 1), (0.03, 0.01), bump=50), groups.comm

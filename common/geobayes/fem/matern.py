@@ -134,9 +134,11 @@ class _EllipticField(Gaussian):
         places = slice(cells.start * corners, cells.stop * corners)
         draws = np.empty((len(members), self.layout.local_size))
         # A few at a time, because the white noise is several times the size of the draws.
-        for first in range(0, len(members), 4):
-            white = stream.normal(members[first : first + 4], places)
-            draws[first : first + 4] = self._operator_solver.solve(self._mass_root.transpose(white))
+        at_once = max(2_000_000 // self._mesh.cells.size, 4)
+        for first in range(0, len(members), at_once):
+            few = slice(first, first + at_once)
+            white = stream.normal(members[few], places)
+            draws[few] = self._operator_solver.solve(self._mass_root.transpose(white))
         return self._scale * draws
 
     @cached_property
