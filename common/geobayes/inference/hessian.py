@@ -30,8 +30,18 @@ class Spectrum:
 
 class Hessian(ABC):
     validity = 0.0  # how far the point may move, in prior sds, while this still gives good steps
+    # Patterns of the data, in rows, that hold nearly all that the data say. A Hessian that is given
+    # an earlier one's may leave out the rest, and is then good for steps alone.
+    focus: Array | None = None
+    is_partial = False
 
-    def __init__(self, posterior: Posterior, linearization: Linearization, groups: Groups) -> None:
+    def __init__(
+        self,
+        posterior: Posterior,
+        linearization: Linearization,
+        groups: Groups,
+        focus: Array | None = None,
+    ) -> None:
         self.layout = posterior.prior.layout
         self.prior = posterior.tempered_prior
         self.noise = posterior.tempered_noise

@@ -66,7 +66,7 @@ def laplace(
     *,
     solver: Solver | None = None,
     start: Array | None = None,
-    tolerance: float = 1e-6,
+    tolerance: float = 1e-4,
     max_iterations: int = MAX_ITERATIONS,
     stream: Stream | None = None,
 ) -> Laplace:
@@ -101,13 +101,13 @@ def laplace(
         # Groups differ by round-off, and so may the signs and the number of their eigenvectors.
         spectrum = groups.agree(estimate.hessian.spectrum(probes))
         blocks = {
-            "mean": estimate.point.parameters[None],
+            "mean": estimate.parameters[None],
             "directions": spectrum.directions,
             "duals": spectrum.duals,
         }
         rest: dict[str, Any] = {
             "eigenvalues": spectrum.eigenvalues,
-            "predicted": groups.agree(estimate.point.linearization.value),
+            "predicted": estimate.fitted,
             "converged": estimate.converged,
             "costs": estimate.costs,
         }

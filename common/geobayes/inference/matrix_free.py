@@ -22,7 +22,13 @@ NEGLIGIBLE_EIGENVALUE = 1e-3
 class MatrixFreeHessian(Hessian):
     """Newton-CG steps and a randomised low-rank spectrum. No data-by-parameter matrix is formed."""
 
-    def __init__(self, posterior: Posterior, linearization: Linearization, groups: Groups) -> None:
+    def __init__(
+        self,
+        posterior: Posterior,
+        linearization: Linearization,
+        groups: Groups,
+        focus: Array | None = None,
+    ) -> None:
         super().__init__(posterior, linearization, groups)
         self._linearization = linearization
 
