@@ -115,13 +115,6 @@ def stacked(blocks: Array) -> Array:
     return blocks.reshape(blocks.shape[0] * blocks.shape[1], blocks.shape[2])
 
 
-def at_sites(block: Array, sites: sparse.csr_array) -> Array:
-    """block @ sites.T, without the transposed copy of the block that SciPy would make."""
-    read, columns = np.unique(sites.indices, return_inverse=True)
-    compact = sparse.csr_array((sites.data, columns, sites.indptr), (sites.shape[0], len(read)))
-    return (compact @ block[:, read].T).T
-
-
 class Flow:
     """The responses to a plan's sources. Vectors are this rank's slice of the dofs."""
 

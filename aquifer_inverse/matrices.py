@@ -10,7 +10,7 @@ from aquifer_inverse.domain import submesh
 from aquifer_inverse.elements import HeadElements
 from aquifer_inverse.forcing import Forcing
 from aquifer_inverse.physics import Term
-from geobayes.arrays import Array, Indices
+from geobayes.arrays import Array, Indices, distinct
 from geobayes.fem.forms import LocalMatrix
 from geobayes.fem.solver import Factor, SolverPool
 from geobayes.parallel.layout import own_slice, slice_bounds
@@ -52,7 +52,7 @@ class Matrices:
         # Each entry's key is its place in the dense matrix.
         in_cells = (cell_dofs[:, :, None] * size + cell_dofs[:, None, :]).ravel()
         in_rivers, on_diagonal = owned[rivers.row] * size + river_columns, owned * (size + 1)
-        keys = np.unique(np.concatenate([in_cells, in_rivers, on_diagonal]))
+        keys = distinct(np.concatenate([in_cells, in_rivers, on_diagonal]))
         rows, self._columns = (index.astype(np.int32) for index in np.divmod(keys, size))
         self._row_starts = np.searchsorted(rows, np.arange(size + 1)).astype(np.int32)
         self.rivers = np.bincount(np.searchsorted(keys, in_rivers), rivers.data, len(keys))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from aquifer_inverse.flow import Aquifer, Flow, Plan, at_sites, stacked
+from aquifer_inverse.flow import Aquifer, Flow, Plan, stacked
 from aquifer_inverse.properties import to_dofs
 from aquifer_inverse.sensitivity import Sensitivity
 from aquifer_inverse.sensors import Sensors
@@ -18,6 +18,7 @@ from aquifer_inverse.site_response import Reading
 from geobayes import Evolution, Gaussian, Layout, Linearization, Part, Stream
 from geobayes.arrays import Array
 from geobayes.parallel.layout import sum_over
+from geobayes.parallel.prolongation import read_rows
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ class AquiferModel(Evolution):
             flow.expansions(), weights, reader.weights, strict=True
         ):
             ends += np.tensordot(on_states[:states], vectors)
-            data += on_sites @ at_sites(stacked(vectors), self._sites).ravel()
+            data += on_sites @ read_rows(self._sites, stacked(vectors)).ravel()
         return ends.ravel(), sum_over(self.layout.comm, data) + reader.offsets
 
     def _new_reader(

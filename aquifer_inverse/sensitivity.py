@@ -13,11 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from aquifer_inverse.flow import Flow, at_sites, stacked
+from aquifer_inverse.flow import Flow, stacked
 from aquifer_inverse.site_response import Reading, cell_gradients
 from aquifer_inverse.step_response import Operator, Series
 from geobayes.arrays import Array, Indices
 from geobayes.parallel.layout import sum_over
+from geobayes.parallel.prolongation import read_rows
 
 _CHUNK_ENTRIES = 5_000_000  # of the vectors that are held at once
 SOLVED_TOGETHER = 4  # right-hand sides cost little more than one
@@ -75,7 +76,7 @@ class Sensitivity:
             vectors, solve = flow.expand(series, served)
             branches = []
             for source, terms, reading in zip(served, vectors.swapaxes(0, 1), own, strict=True):
-                value += reading.weights @ at_sites(terms, sites).ravel()
+                value += reading.weights @ read_rows(sites, terms).ravel()
                 branches.append(self._branch(source, terms, reading))
             self._stems.append(_Stem(series, solve, branches))
         self.value = sum_over(self._layout.comm, value)
@@ -144,7 +145,7 @@ class Sensitivity:
                 for head, matrix, mask in self._head_loads(branch):
                     loads[0] += matrices.apply(matrix, changes[head] * mask)
                 vectors = stem.series.expand(stem.solve, flow.mass, loads)
-                values = at_sites(stacked(vectors), self._sites).reshape(*vectors.shape[:2], -1)
+                values = read_rows(self._sites, stacked(vectors)).reshape(*vectors.shape[:2], -1)
                 data += np.hstack(list(values)) @ branch.reading.weights.T
         return data
 
@@ -152,7 +153,8 @@ class Sensitivity:
         """The gradient of each row of weights, which go by term and site."""
         matrices, rows = self._flow.matrices, len(on_sites)
         by_term = on_sites.reshape(rows, stem.series.terms, -1).swapaxes(0, 1)
-        weights = (stacked(by_term) @ self._sites).reshape(stem.series.terms, rows, -1)
+        weights = (sparse.csr_array(stacked(by_term)) @ self._sites).toarray()
+        weights = weights.reshape(stem.series.terms, rows, -1)
         adjoints = stem.series.expand_transpose(stem.solve, self._flow.mass, weights)
         touched = matrices.halo.fetch(stacked(adjoints)).reshape(stem.series.terms, rows, -1)
         columns = np.ascontiguousarray(touched.mT).reshape(-1, rows)

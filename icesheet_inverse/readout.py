@@ -118,10 +118,10 @@ class Readout(Model):
             else sparse.csr_array(quadrature.at_bed.sum(axis=1)[:, None])
         )
         self._at_bed = at_bed[:, own_slice(beta.size, self.layout.comm)]
+        self._transposes = self._weights.T, self._at_bed.T
 
     def __call__(self, block: Array) -> Array:
-        values = (self._velocities(block) * np.exp(self._beta_at_points(block))) @ self._weights.T
-        along, across = np.split(values, 2, axis=1)
+        along, across = self._sums(self._velocities(block) * np.exp(self._beta_at_points(block)))
         along[:, self._is_length] = np.hypot(along, across)[:, self._is_length]
         return along
 
@@ -131,21 +131,26 @@ class Readout(Model):
     def linearize(self, parameters: Array) -> Linearization:
         inner = self._velocities.linearize(parameters)
         factor = np.exp(self._beta_at_points(parameters))
-        along, across = np.split(self._weights @ (factor * inner.value), 2)
+        along, across = self._sums(factor * inner.value)
         angle = np.arctan2(across, along) * self._is_length
-        direction = sparse.hstack([sparse.diags_array(f(angle)) for f in (np.cos, np.sin)])
-        weights = sparse.csr_array(direction @ self._weights * factor)
+        cos, sin = np.cos(angle), np.sin(angle)
+        to_points, to_beta = self._transposes
 
         def jvp(block: Array) -> Array:
-            return (inner.jvp(block) + inner.value * self._beta_at_points(block)) @ weights.T
+            changes = inner.jvp(block) + inner.value * self._beta_at_points(block)
+            along, across = self._sums(factor * changes)
+            return cos * along + sin * across
 
         def vjp(block: Array) -> Array:
-            at_points = block @ weights
+            at_points = factor * (to_points @ np.hstack([cos * block, sin * block]).T).T
             pulled = inner.vjp(at_points)
-            pulled[:, self.layout.columns["beta"]] += (at_points * inner.value) @ self._at_bed
+            pulled[:, self.layout.columns["beta"]] += (to_beta @ (at_points * inner.value).T).T
             return pulled
 
-        return Linearization(weights @ inner.value, jvp, vjp)
+        return Linearization(cos * along + sin * across, jvp, vjp)
+
+    def _sums(self, at_points: Array) -> list[Array]:
+        return np.split((self._weights @ at_points.T).T, 2, axis=-1)
 
     def _beta_at_points(self, block: Array) -> Array:
         return sum_over(self.layout.comm, (self._at_bed @ self.layout.split(block)["beta"].T).T)

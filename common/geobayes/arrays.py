@@ -6,3 +6,8 @@ from numpy.typing import NDArray
 type Array = NDArray[np.float64]
 type Indices = NDArray[np.integer]
 type Mask = NDArray[np.bool_]
+
+
+def distinct(values: NDArray) -> NDArray:
+    """`np.unique`. Asked for counts, it sorts; else it hashes, some ten times as slowly."""
+    return np.unique(values, return_counts=True)[0]

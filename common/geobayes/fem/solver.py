@@ -162,6 +162,7 @@ class Mumps(PetscSolver):
         csr = loads.indptr.astype(PETSc.IntType), columns, loads.data
         rows = PETSc.Mat().createAIJ(block.shape, csr=csr, comm=self.comm)
         left = PETSc.Mat().createDense(solution.T.shape, array=solution.T, comm=self.comm)
+        factor.getFactorMatrix().setMumpsIcntl(27, len(block))  # all in one pass
         factor.getFactorMatrix().matSolve(PETSc.Mat().createTranspose(rows), left)
         return solution
 

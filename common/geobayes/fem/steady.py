@@ -10,18 +10,14 @@ from geobayes.errors import SolveError
 from geobayes.fem.constraints import Constraints
 from geobayes.fem.dofs import component_of_dofs, components
 from geobayes.fem.forms import LocalMatrix, LocalVector, Projection
+from geobayes.fem.jacobian import KeptJacobian
 from geobayes.fem.saddle import Stokes, StokesPlan
 from geobayes.fem.solver import Factor, MatrixKind, SolverPool
 from geobayes.parallel.layout import sum_over
 
 MAX_STEPS = 200
 TOLERANCE = 1e-10  # on the last step in each component, relative to its largest value
-# An old Jacobian serves while steps shrink at this rate. A factor is so much dearer than a solve
-# with it that steps may then lag behind that rate, by the slack.
-RATE, SLACK = 0.3, 8.0
-STEP_ACCURACY = 1e-3  # of each Newton step, where a Krylov method finds it
-
-type _Secant = tuple[Array, Array, float]  # a move, the change of the residual, and their product
+JACOBIAN_TOLERANCE = 1e-8  # likewise, for the state at which a linearisation is made
 
 
 class SteadyProblem:
@@ -67,28 +63,26 @@ class SteadyProblem:
             krylov=krylov,
         )
         self._last_solution: Array | None = None
-        self._jacobian: Factor | None = None
+        self._last_factor: Factor | None = None
+        self._norm_at_rest = 0.0
 
     def solve(self) -> None:
         if self.is_linear:
             self.solve_linear(many=False)
-            return
-        if self._last_solution is not None:
-            try:
-                self._newton(self._last_solution)
-                return
-            except SolveError:
-                pass  # whether there is a solution must not depend on what was solved before
-        self._newton(None)
+        else:
+            self._solve_nonlinear(TOLERANCE)
 
     def solve_and_factor(self) -> Factor:
         """Solves, and returns the Jacobian at the solution."""
         if self.is_linear:
             return self.solve_linear()[0]
-        self.solve()
-        self._jacobian = None  # so that its solver can serve again
-        self._jacobian = self._factor(many=True)
-        return self._jacobian
+        self._solve_nonlinear(JACOBIAN_TOLERANCE)
+        self._last_factor = None  # so that its solver can serve again
+        self._last_factor = factor = self._factor(many=True)
+        # One step with it gains more digits than several with an old one.
+        last_step = KeptJacobian(factor, self._dot, has_energy=False).step(self._reduced_residual())
+        self.state.x.array[:] += self.prolongation.apply(last_step)
+        return factor
 
     def solve_linear(self, *, many: bool = True) -> tuple[Factor, Array]:
         """Solves a linear problem. Returns its matrix, and this rank's slice of the unknowns."""
@@ -107,36 +101,45 @@ class SteadyProblem:
         """Frees the factors that nothing holds, when no solve is to follow soon."""
         self._pool.release()
 
-    def _newton(self, start: Array | None) -> None:
-        dofs = self.state.x.array
+    def _solve_nonlinear(self, tolerance: float) -> None:
+        if self._last_solution is not None:
+            try:
+                self._newton(self._last_solution, tolerance)
+                return
+            except SolveError:
+                pass  # whether there is a solution must not depend on what was solved before
+        self._newton(None, tolerance)
+
+    def _newton(self, start: Array | None, tolerance: float) -> None:
+        dofs, has_energy = self.state.x.array, self.kind != "general"
         dofs[:] = self.offset if start is None else start
         residual = self._reduced_residual()
+        norm = self._dot(residual, residual)
+        if start is None:
+            self._norm_at_rest, self._last_factor = norm, None
         # The last solve's Jacobian suits its solution. A failure must not leave one behind.
-        jacobian, self._jacobian = (None if start is None else self._jacobian), None
-        first_norm = self._dot(residual, residual)  # while the Jacobian is the last solve's
-        secants: list[_Secant] = []
-        has_energy, allowed, last_size = self.kind != "general", np.inf, np.inf
+        factor, self._last_factor = self._last_factor, None
+        jacobian = KeptJacobian(factor, self._dot, has_energy=has_energy) if factor else None
+        # One far too stiff for today's coefficients takes short steps too, but leaves this much.
+        stalled_norm = max(1e-10 * norm, (100 * tolerance) ** 2 * self._norm_at_rest)
+        last_size = np.inf
         for count in range(MAX_STEPS):
-            if jacobian is not None:
-                change = self._step(jacobian, residual, secants)
+            if jacobian:
+                change = jacobian.step(residual)
                 size = self._relative_size(change)
-                # One that is far too stiff for today's coefficients takes short steps too.
-                stalls = size < TOLERANCE and self._dot(residual, residual) > 1e-10 * first_norm
-                if not size <= (allowed if has_energy else min(allowed, 0.02)) or stalls:
+                stalls = size < tolerance and self._dot(residual, residual) > stalled_norm
+                if stalls or not jacobian.serves(size):
                     jacobian = None
             is_fresh = jacobian is None
             if jacobian is None:
-                jacobian, secants, allowed, first_norm = (
-                    self._factor(many=False),
-                    [],
-                    np.inf,
-                    np.inf,
-                )
-                change = self._step(jacobian, residual, secants)
+                del factor  # so that its solver can serve again
+                factor, stalled_norm = self._factor(many=False), np.inf
+                jacobian = KeptJacobian(factor, self._dot, has_energy=has_energy)
+                change = jacobian.step(residual)
                 size = self._relative_size(change)
                 if size > 0.5 * last_size and self._is_round_off(residual):
                     break
-            if size < TOLERANCE:
+            if size < tolerance:
                 dofs += self.prolongation.apply(change)
                 break
 
@@ -145,26 +148,14 @@ class SteadyProblem:
             length, following = self._advance(change, residual, size > 1e-6 and not is_whole)
             if length == 0 and is_fresh:
                 raise SolveError("Newton's method found no step that improves the solution.")
-            turn = following - residual
-            if has_energy and not is_whole and (bend := length * self._dot(change, turn)) > 0:
-                secants.append((length * change, turn, bend))
-            slack = SLACK if has_energy and jacobian.is_direct else 1.0
-            allowed = RATE * min(allowed, slack * size) if length else -1.0
+            if length == 0 or is_whole:
+                jacobian = None
+            else:
+                jacobian.learn(length * change, following - residual, size)
             residual, last_size = following, size
         else:
             raise SolveError(f"Newton's method did not converge in {MAX_STEPS} steps.")
-        self._last_solution, self._jacobian = dofs.copy(), jacobian
-
-    def _step(self, jacobian: Factor, residual: Array, secants: list[_Secant]) -> Array:
-        """Newton's step, with the Jacobian corrected along earlier steps (L-BFGS)."""
-        shares = []
-        for move, turn, bend in reversed(secants):
-            shares.append(self._dot(move, residual) / bend)
-            residual = residual - shares[-1] * turn
-        step = jacobian.solve(residual[None], tolerance=STEP_ACCURACY)[0]
-        for move, turn, bend in secants:
-            step = step + (shares.pop() - self._dot(turn, step) / bend) * move
-        return -step
+        self._last_solution, self._last_factor = dofs.copy(), factor
 
     def _advance(self, change: Array, residual: Array, search: bool) -> tuple[float, Array]:
         """Moves the state along `change`. Returns the share of it taken, and the new residual."""

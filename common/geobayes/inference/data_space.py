@@ -41,7 +41,7 @@ class DataSpaceHessian(Hessian):
             # What each pattern adds to those before it, as an eigenvalue.
             added = (np.diag(self._root(1.0)) / np.diag(linalg.cholesky(self._noise))) ** 2 - 1
             left_out = added[-PROBES:].mean() * (count - len(focus))
-            self.is_partial = groups.agree(left_out < MAX_LEFT_OUT)
+            self.is_partial = groups.agree(bool(left_out < MAX_LEFT_OUT))
         if not self.is_partial:
             self._read(linearization, np.eye(count))
             self._root(1.0)  # refuses data that round-off swamps
@@ -50,7 +50,7 @@ class DataSpaceHessian(Hessian):
         self.focus = focus
         # A move changes J in proportion. The sharper the data, the more that tells on the steps.
         sharpness = np.sqrt(1 + abs(np.trace(self._precision(self._signal))))
-        self.validity = groups.agree(min(3 / sharpness, 0.05))
+        self.validity = groups.agree(min(10 / sharpness, 0.05))
 
     def misfit_action(self, block: Array) -> Array:
         return self._precision(self.layout.inner(block, self._jacobian)) @ self._jacobian
