@@ -60,13 +60,13 @@ class Scene:
         model = glacier.velocity_model(self.points, joint.layout)
         centre = with_beta(joint.mean, posterior.mean)
         beta, sd = on_bed(posterior.mean), on_bed(posterior.sd())
-        velocity = model.predict(centre).reshape(glacier.dimension, -1).T
+        on_base = glacier.velocity_observation(ice.base_points[ice.covered])
+        sliding = model.observing(on_base).linearize(centre)
+        velocity = model.observe_state().reshape(glacier.dimension, -1).T
         findings = self._of_flow(velocity, np.exp(beta[ice.footprint.node_columns]))
         bed = findings.meshes["bed"]
 
         # drag = exp(beta) * sliding speed, linearised in beta and in the rheology.
-        on_base = glacier.velocity_observation(ice.base_points[ice.covered])
-        sliding = model.observing(on_base).linearize(centre)
         heading = self._heading(sliding.value.reshape(glacier.dimension, -1))
         stream = estimate.stream.child("basal drag")
         squares = np.zeros(len(beta))

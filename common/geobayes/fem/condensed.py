@@ -1,11 +1,13 @@
 """A linear model whose parameters touch few unknowns, condensed onto those."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import ufl
 from scipy import linalg, sparse
+from scipy.linalg import lapack
 
 from geobayes.arrays import Array, Indices
 from geobayes.errors import SolveError
@@ -49,7 +51,9 @@ class CondensedModel(Model):
         self._projection = Projection(self._term, self._spread)
         size = len(self._kept)
         rows, columns = self._projection.pattern(np.arange(size))
-        self._places = np.where((rows < 0) | (columns < 0), size**2, rows * size + columns)
+        (self._entries,) = np.nonzero((rows >= 0) & (columns >= 0))
+        self._places = (rows * size + columns)[self._entries]
+        self._has_offset = full.problem.offset[dofs].any()
         self._read = np.unique(full.observation.indices)
         self._sensors = full.observation[:, self._read]
 
@@ -62,43 +66,46 @@ class CondensedModel(Model):
         return self._condensation.data_at_rest + self._observe(self._solve(parameters)[1])
 
     def linearize(self, parameters: Array) -> Linearization:
-        factor, kept = self._solve(parameters)
+        solve, kept = self._solve(parameters)
         problem, comm, condensation = self.full.problem, self.layout.comm, self._condensation
         problem.state.x.array[:] = problem.offset + self._spread @ kept  # right where it matters
         force, force_transpose = self.full.forcing(self._spread)
 
         def jvp(block: Array) -> Array:
-            return self._observe(linalg.cho_solve(factor, sum_over(comm, force(block)).T)).T
+            return self._observe(solve(sum_over(comm, force(block)).T)).T
 
         def vjp(block: Array) -> Array:
             loads = sum_over(comm, block @ self._sensors @ condensation.response)
-            return force_transpose(linalg.cho_solve(factor, loads.T, check_finite=False).T)
+            return force_transpose(solve(loads.T).T)
 
         return Linearization(condensation.data_at_rest + self._observe(kept), jvp, vjp)
 
     def _observe(self, kept: Array) -> Array:
         return sum_over(self.layout.comm, self._sensors @ (self._condensation.response @ kept))
 
-    def _solve(self, parameters: Array) -> tuple[tuple[Array, bool], Array]:
+    def _solve(self, parameters: Array) -> tuple[Callable[[Array], Array], Array]:
+        """A function that solves for columns of loads, and the kept unknowns."""
         condensation = self._condensation
         matrix, load = self._varying(parameters)
-        try:
-            factor = linalg.cho_factor(condensation.stiffness + matrix, overwrite_a=True)
-        except (linalg.LinAlgError, ValueError):
-            raise SolveError(
-                "The equations are singular, or their coefficients overflow."
-            ) from None
-        return factor, linalg.cho_solve(factor, condensation.load - load, check_finite=False)
+        matrix += condensation.stiffness
+        # LAPACK's own routines, on the transpose: SciPy's wrappers would copy it at each call.
+        root, failed = lapack.dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
+        if failed or not np.isfinite(root.diagonal()).all():
+            raise SolveError("The equations are singular, or their coefficients overflow.")
+
+        def solve(loads: Array) -> Array:
+            return lapack.dpotrs(root, loads, lower=True)[0]
+
+        return solve, solve(condensation.load - load)
 
     def _varying(self, parameters: Array) -> tuple[Array, Array]:
         self.full.assign(parameters)
-        values = self._term.values()
-        size = len(self._kept)
-        comm = self.layout.comm
-        sums = np.bincount(self._places, self._projection(values), size**2 + 1)
-        matrix = sums[:-1].reshape(size, size)
-        load = (self._term.with_values(values) @ self.full.problem.offset) @ self._spread
-        return sum_over(comm, matrix), sum_over(comm, load)
+        values, size, comm = self._term.values(), len(self._kept), self.layout.comm
+        matrix, load = np.zeros(size**2), np.zeros(size)
+        np.add.at(matrix, self._places, self._projection(values)[self._entries])
+        if self._has_offset:
+            load = (self._term.with_values(values) @ self.full.problem.offset) @ self._spread
+        return sum_over(comm, matrix.reshape(size, size)), sum_over(comm, load)
 
     @cached_property
     def _condensation(self) -> _Condensation:

@@ -52,7 +52,7 @@ class ResidualModel(Model):
     def predict(self, parameters: Array) -> Array:
         self.assign(parameters)
         self.problem.solve()
-        return self._observe_state()
+        return self.observe_state()
 
     def linearize(self, parameters: Array) -> Linearization:
         self.assign(parameters)
@@ -69,7 +69,7 @@ class ResidualModel(Model):
             adjoints = factor.solve(prolongation.accumulate(block @ sensors), transpose=True)
             return force_transpose(prolongation.fetch(adjoints))
 
-        return Linearization(self._observe_state(), jvp, vjp)
+        return Linearization(self.observe_state(), jvp, vjp)
 
     def forcing(
         self, prolongation: sparse.csr_array
@@ -92,5 +92,6 @@ class ResidualModel(Model):
 
         return force, transpose
 
-    def _observe_state(self) -> Array:
+    def observe_state(self) -> Array:
+        """The data of the last solve."""
         return sum_over(self.layout.comm, self.observation @ self.problem.state.x.array)

@@ -147,6 +147,8 @@ class Mumps(PetscSolver):
             # Room for the pivots that a saddle-point matrix delays; the default runs out.
             factor.getFactorMatrix().setMumpsIcntl(14, 100)
             factor.getFactorMatrix().setMumpsIcntl(12, 1)  # the plain ordering is as good, sooner
+            if self.matrix.getInfo()["nz_used"] > 50 * self.matrix.getSize()[0]:
+                factor.getFactorMatrix().setMumpsIcntl(7, 5)  # in 3-D, METIS pays at any size
 
     def solve(self, block: Array, transpose: bool, tolerance: float) -> Array:
         """Loads on the bed or at sensors touch few unknowns. Telling MUMPS so halves the time."""

@@ -1,30 +1,16 @@
-"""The maximum a posteriori (MAP) point, by Gauss-Newton steps with a line search."""
+"""The maximum a posteriori (MAP) point, by Gauss-Newton steps in a trust region."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from geobayes.arrays import Array
-from geobayes.errors import SolveError
 from geobayes.inference.hessian import Hessian
+from geobayes.inference.line_search import NEAR_ENOUGH, Point, evaluate, line_search
 from geobayes.inference.steps import Stepper
-from geobayes.model import Linearization
 from geobayes.parallel.checkpoint import Record, State, Vectors
 from geobayes.parallel.groups import Groups
 from geobayes.posterior import Posterior
-
-# A point this near the MAP, in posterior sds, is converged if round-off bars further progress.
-NEAR_ENOUGH = 1e-2
-
-
-@dataclass(frozen=True)
-class Point:
-    parameters: Array
-    linearization: Linearization
-    cost: float
-    gradient: Array
-    pull: Array  # the weighted residual, as a block of one row
-    misfit_gradient: Array  # J' pull
 
 
 @dataclass(frozen=True)
@@ -56,10 +42,10 @@ def find_map(
         (start, anchor), focus = saved["points"], saved.get("focus")
         distance, costs = saved["distance"], saved["costs"].tolist()[:-1]
         record.checkpoint.resumed["map_steps"] += len(costs)
-    point = _evaluate(posterior, anchor, groups)
+    point = evaluate(posterior, anchor, groups)
     hessian = hessian_type(posterior, point.linearization, groups, focus)
     if saved:
-        point = _evaluate(posterior, start, groups)
+        point = evaluate(posterior, start, groups)
     costs.append(point.cost)
 
     def state() -> State:
@@ -84,13 +70,13 @@ def find_map(
                 del hessian  # so that two are never held
                 hessian = hessian_type(posterior, point.linearization, groups, focus)
             accuracy = float(np.clip(distance / 10, 1e-3, 0.1))
-            step = stepper.propose(hessian, point.gradient, prior_sd, accuracy)
+            step = stepper.propose(hessian, point.gradient, accuracy)
             distance = step.distance
             if distance <= tolerance or len(costs) > max_iterations:
                 converged = distance <= tolerance
                 break
 
-            found = _line_search(posterior, groups, point, step.move, step.slope)
+            found = line_search(posterior, hessian, point, step)
             if found is None and stepper.secants:
                 stepper.secants.clear()
                 continue
@@ -102,11 +88,11 @@ def find_map(
             # While the cost falls fast, the residual is on its way out (Fletcher and Xu's switch).
             if point.cost < 0.8 * earlier.cost:
                 stepper.secants.clear()
+            elif moved() > hessian.validity:
+                stepper.remember(*_secant(earlier, point))
             else:
-                kept = hessian if moved() <= hessian.validity else None
-                stepper.remember(*_secant(earlier, point, kept))
-                del kept
-            del earlier
+                stepper.remember(*_secant(earlier, point, hessian))
+            del earlier  # frees its factor
             costs.append(point.cost)
             bar.set_postfix_str(f"cost {point.cost:.6g}", refresh=False)
             bar.update()
@@ -121,52 +107,9 @@ def find_map(
     return MapEstimate(parameters, groups.agree(fitted), hessian, bool(converged), costs)
 
 
-def _secant(old: Point, new: Point, kept: Hessian | None) -> tuple[Array, Array]:
+def _secant(old: Point, new: Point, kept: Hessian | None = None) -> tuple[Array, Array]:
     """A move, and the change of the gradient along it that the next Hessian does not explain."""
     move = new.parameters - old.parameters
     if kept:
         return move, new.misfit_gradient - old.misfit_gradient - kept.misfit_action(move[None])[0]
     return move, new.misfit_gradient - old.linearization.vjp(new.pull)[0]
-
-
-def _evaluate(posterior: Posterior, parameters: Array, groups: Groups) -> Point:
-    def evaluate() -> Point:
-        linearization = posterior.model.linearize(parameters)
-        with np.errstate(over="ignore", invalid="ignore"):
-            cost = posterior.cost(parameters, linearization.value)
-        if not np.isfinite(cost):
-            raise SolveError("The misfit overflows. Check the units of the data and of sigma.")
-        pull = posterior.tempered_noise.precision(posterior.residual(linearization.value)[None])
-        restraint = posterior.tempered_prior.precision((parameters - posterior.prior.mean)[None])
-        misfit = linearization.vjp(pull)[0]
-        return Point(parameters, linearization, cost, misfit + restraint[0], pull, misfit)
-
-    own = groups.attempt(evaluate)
-    cost, gradient = groups.agree((own.cost, own.gradient))
-    return replace(own, cost=cost, gradient=gradient)
-
-
-def _line_search(
-    posterior: Posterior, groups: Groups, point: Point, step: Array, slope: float
-) -> tuple[Point, float] | None:
-    """A better point, and the fraction of the step that reaches it."""
-    layout = posterior.prior.layout
-    fraction = 1.0
-    while slope < 0 and fraction > 1e-6:
-        try:
-            trial = _evaluate(posterior, point.parameters + fraction * step, groups)
-        except SolveError:
-            fraction /= 4
-            continue
-        rise = trial.cost - point.cost
-        if -slope < NEAR_ENOUGH**2:
-            # Round-off hides so small a change of the cost, but not that of its slope.
-            final_slope = groups.agree(layout.dot(trial.gradient, step))
-            if fraction < 0.01 or final_slope < 1.5 * slope:
-                return None
-            rise = fraction * (slope + final_slope) / 2
-        if rise <= 1e-4 * fraction * slope:
-            return trial, fraction
-        parabola_minimum = -slope * fraction / (2 * (rise - slope * fraction))
-        fraction *= float(np.clip(parabola_minimum, 0.1, 0.5))
-    return None

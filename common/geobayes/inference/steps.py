@@ -17,6 +17,7 @@ class Step:
     longest: float  # the largest change of a parameter, in prior sds
     distance: float  # to the MAP, in posterior sds: no less than an undamped step's length
     promised: float  # the change of the cost, if it is quadratic
+    stiffening: float  # how many times the prior counts in its Hessian
     is_limited: bool
 
 
@@ -28,7 +29,7 @@ class Stepper:
     # the change of the gradient that was omitted.
     secants: list[tuple[Array, Array]] = field(default_factory=list)
 
-    def propose(self, hessian: Hessian, gradient: Array, prior_sd: Array, accuracy: float) -> Step:
+    def propose(self, hessian: Hessian, gradient: Array, accuracy: float) -> Step:
         """A step far out of reach is mostly along what the data hardly see, and is not worth
         cutting short. The prior then counts several times in the Hessian (Levenberg, Marquardt).
         """
@@ -36,7 +37,7 @@ class Stepper:
 
         def solve() -> tuple[Array, float, float]:
             move = self._recursion(hessian, gradient, accuracy, stiffening)
-            return move, layout.dot(gradient, move), layout.largest(move / prior_sd)
+            return move, layout.dot(gradient, move), layout.largest(move / hessian.prior.sd())
 
         move, slope, longest = groups.agree(groups.attempt(solve))
         distance = np.sqrt(abs(slope))
@@ -46,7 +47,9 @@ class Stepper:
         share = self.reach / max(longest, self.reach)
         promised = slope * share * (1 - share / 2)
         is_limited = share < 1 or stiffening > 1
-        return Step(share * move, share * slope, share * longest, distance, promised, is_limited)
+        return Step(
+            share * move, share * slope, share * longest, distance, promised, stiffening, is_limited
+        )
 
     def adapt_reach(self, step: Step, fraction: float, rise: float) -> None:
         """After a line search took this `fraction` of the step, and the cost rose by `rise`."""
