@@ -122,6 +122,7 @@ class CondensedModel(Model):
             responses = factor.solve(unit_loads[first : first + 50].toarray())
             compliance.append(sum_over(comm, read_rows(unit_loads, responses)))
             displacement.append(read_rows(to_read, prolongation.fetch(responses)))
+            del responses
         del factor
         problem.release_solvers()
         schur = linalg.inv(np.vstack(compliance))

@@ -65,7 +65,8 @@ class ModelPair:
     def errors(self, joint: Array) -> Array:
         """For each row; NaN where a model has no solution."""
         try:
-            return self.accurate(joint) - self.simple(self.inferred(joint))
+            # In this order, a simple model that condenses itself frees its factor first.
+            return -self.simple(self.inferred(joint)) + self.accurate(joint)
         except SolveError:
             failed = np.full((1, self.simple.data_size), np.nan)
             return (
