@@ -129,7 +129,12 @@ class Readout(Model):
         return self(parameters[None])[0]
 
     def linearize(self, parameters: Array) -> Linearization:
-        inner = self._velocities.linearize(parameters)
+        return self._reading(self._velocities.linearize(parameters), parameters)
+
+    def linearize_roughly(self, parameters: Array) -> Linearization:
+        return self._reading(self._velocities.linearize_roughly(parameters), parameters)
+
+    def _reading(self, inner: Linearization, parameters: Array) -> Linearization:
         factor = np.exp(self._beta_at_points(parameters))
         along, across = self._sums(factor * inner.value)
         angle = np.arctan2(across, along) * self._is_length
@@ -147,7 +152,7 @@ class Readout(Model):
             pulled[:, self.layout.columns["beta"]] += (to_beta @ (at_points * inner.value).T).T
             return pulled
 
-        return Linearization(cos * along + sin * across, jvp, vjp)
+        return Linearization(cos * along + sin * across, jvp, vjp, inner.is_rough)
 
     def _sums(self, at_points: Array) -> list[Array]:
         return np.split((self._weights @ at_points.T).T, 2, axis=-1)

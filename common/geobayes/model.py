@@ -21,6 +21,7 @@ class Linearization:
     value: Array
     jvp: Callable[[Array], Array]  # a block of parameter changes to a block of data changes
     vjp: Callable[[Array], Array]  # the transpose of jvp
+    is_rough: bool = False  # see `Model.linearize_roughly`
 
 
 class Model(ABC):
@@ -42,6 +43,10 @@ class Model(ABC):
 
     @abstractmethod
     def linearize(self, parameters: Array) -> Linearization: ...
+
+    def linearize_roughly(self, parameters: Array) -> Linearization:
+        """For a search that is far from its end. A model that iterates may stop at five digits."""
+        return self.linearize(parameters)
 
 
 class FunctionModel(Model):

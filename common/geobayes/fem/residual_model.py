@@ -55,8 +55,14 @@ class ResidualModel(Model):
         return self.observe_state()
 
     def linearize(self, parameters: Array) -> Linearization:
+        return self._linearize(parameters, rough=False)
+
+    def linearize_roughly(self, parameters: Array) -> Linearization:
+        return self._linearize(parameters, rough=not self.problem.is_linear)
+
+    def _linearize(self, parameters: Array, *, rough: bool) -> Linearization:
         self.assign(parameters)
-        factor = self.problem.solve_and_factor()
+        factor = self.problem.solve_and_factor(rough=rough)
         prolongation = self.problem.prolongation
         sensors = self.observation @ prolongation.matrix
         force, force_transpose = self.forcing(prolongation.matrix)
@@ -69,7 +75,7 @@ class ResidualModel(Model):
             adjoints = factor.solve(prolongation.accumulate(block @ sensors), transpose=True)
             return force_transpose(prolongation.fetch(adjoints))
 
-        return Linearization(self.observe_state(), jvp, vjp)
+        return Linearization(self.observe_state(), jvp, vjp, rough)
 
     def forcing(
         self, prolongation: sparse.csr_array

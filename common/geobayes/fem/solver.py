@@ -194,7 +194,7 @@ class Cholmod:
             if self._analysis is None:
                 order = "metis" if matrix.shape[0] > 5e4 else "amd"  # slower, but it fills in less
                 self._analysis = cholmod.CholeskyFactor(
-                    matrix, supernodal_mode="supernodal", order=order
+                    matrix, supernodal_mode="supernodal", order=order, lower=False
                 )
             # Factoring leaves the simplicial form, which would be slow to factor again.
             self._factor = self._analysis.copy()

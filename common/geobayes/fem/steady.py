@@ -17,7 +17,7 @@ from geobayes.parallel.layout import sum_over
 
 MAX_STEPS = 200
 TOLERANCE = 1e-10  # on the last step in each component, relative to its largest value
-JACOBIAN_TOLERANCE = 1e-8  # likewise, for the state at which a linearisation is made
+JACOBIAN_TOLERANCE, ROUGH_TOLERANCE = 1e-8, 1e-5  # likewise, for where a Jacobian is made
 
 
 class SteadyProblem:
@@ -72,16 +72,17 @@ class SteadyProblem:
         else:
             self._solve_nonlinear(TOLERANCE)
 
-    def solve_and_factor(self) -> Factor:
+    def solve_and_factor(self, *, rough: bool = False) -> Factor:
         """Solves, and returns the Jacobian at the solution."""
         if self.is_linear:
             return self.solve_linear()[0]
-        self._solve_nonlinear(JACOBIAN_TOLERANCE)
+        self._solve_nonlinear(ROUGH_TOLERANCE if rough else JACOBIAN_TOLERANCE)
         self._last_factor = None  # so that its solver can serve again
         self._last_factor = factor = self._factor(many=True)
         # One step with it gains more digits than several with an old one.
         last_step = KeptJacobian(factor, self._dot, has_energy=False).step(self._reduced_residual())
         self.state.x.array[:] += self.prolongation.apply(last_step)
+        self._last_solution = self.state.x.array.copy()
         return factor
 
     def solve_linear(self, *, many: bool = True) -> tuple[Factor, Array]:

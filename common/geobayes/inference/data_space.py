@@ -34,23 +34,23 @@ class DataSpaceHessian(Hessian):
         focus: Array | None = None,
     ) -> None:
         super().__init__(posterior, linearization, groups)
-        count = posterior.model.data_size
+        count, self._is_partial = posterior.model.data_size, False
         if focus is not None and len(focus) + PROBES < 0.8 * min(count, self.layout.size):
             probes = self.noise.precision(self.noise.deviations(Stream(0), range(PROBES)))
             self._read(linearization, np.vstack([focus, probes]))
             # What each pattern adds to those before it, as an eigenvalue.
             added = (np.diag(self._root(1.0)) / np.diag(linalg.cholesky(self._noise))) ** 2 - 1
             left_out = added[-PROBES:].mean() * (count - len(focus))
-            self.is_partial = groups.agree(bool(left_out < MAX_LEFT_OUT))
-        if not self.is_partial:
+            self._is_partial = groups.agree(bool(left_out < MAX_LEFT_OUT))
+        if not self._is_partial:
             self._read(linearization, np.eye(count))
             self._root(1.0)  # refuses data that round-off swamps
             values, patterns = self._eigenpairs
             focus = groups.agree(patterns[np.cumsum(values[::-1])[::-1] > MINOR])
-        self.focus = focus
+        self.focus, self.is_exact = focus, self.is_exact and not self._is_partial
         # A move changes J in proportion. The sharper the data, the more that tells on the steps.
         sharpness = np.sqrt(1 + abs(np.trace(self._precision(self._signal))))
-        self.validity = groups.agree(min(10 / sharpness, 0.05))
+        self.validity = groups.agree(min(5 / sharpness, 0.05))
 
     def misfit_action(self, block: Array) -> Array:
         return self._precision(self.layout.inner(block, self._jacobian)) @ self._jacobian
@@ -89,7 +89,7 @@ class DataSpaceHessian(Hessian):
         self._noise = self.noise.covariance(patterns) @ patterns.T
 
     def _precision(self, block: Array) -> Array:
-        if self.is_partial:
+        if self._is_partial:
             return np.linalg.solve(self._noise, block.T).T
         return self.noise.precision(block)
 

@@ -31,9 +31,8 @@ class Spectrum:
 class Hessian(ABC):
     validity = 0.0  # how far the point may move, in prior sds, while this still gives good steps
     # Patterns of the data, in rows, that hold nearly all that the data say. A Hessian that is given
-    # an earlier one's may leave out the rest, and is then good for steps alone.
+    # an earlier one's may leave out the rest. It is then not exact, and is good for steps alone.
     focus: Array | None = None
-    is_partial = False
 
     def __init__(
         self,
@@ -46,6 +45,7 @@ class Hessian(ABC):
         self.prior = posterior.tempered_prior
         self.noise = posterior.tempered_noise
         self.groups = groups
+        self.is_exact = not linearization.is_rough
 
     @abstractmethod
     def misfit_action(self, block: Array) -> Array:

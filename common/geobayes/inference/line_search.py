@@ -14,6 +14,7 @@ from geobayes.posterior import Posterior
 
 # A point this near the MAP, in posterior sds, is converged if round-off bars further progress.
 NEAR_ENOUGH = 1e-2
+LARGE_FALL = 5.0  # of the cost; a step that promises this is judged by a rough solve
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,13 @@ class Point:
     misfit_gradient: Array  # J' pull
 
 
-def evaluate(posterior: Posterior, parameters: Array, groups: Groups) -> Point:
+def evaluate(
+    posterior: Posterior, parameters: Array, groups: Groups, *, rough: bool = False
+) -> Point:
+    model = posterior.model
+
     def own_point() -> Point:
-        linearization = posterior.model.linearize(parameters)
+        linearization = (model.linearize_roughly if rough else model.linearize)(parameters)
         with np.errstate(over="ignore", invalid="ignore"):
             cost = posterior.cost(parameters, linearization.value)
         if not np.isfinite(cost):
@@ -52,7 +57,8 @@ def line_search(
     while slope < 0 and fraction > 1e-6:
         move = bent if bent is not None and fraction == 1 else fraction * step.move
         try:
-            trial = evaluate(posterior, point.parameters + move, groups)
+            rough = fraction * step.promised < -LARGE_FALL
+            trial = evaluate(posterior, point.parameters + move, groups, rough=rough)
         except SolveError:
             fraction /= 4
             continue

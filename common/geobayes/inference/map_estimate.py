@@ -42,7 +42,7 @@ def find_map(
         (start, anchor), focus = saved["points"], saved.get("focus")
         distance, costs = saved["distance"], saved["costs"].tolist()[:-1]
         record.checkpoint.resumed["map_steps"] += len(costs)
-    point = evaluate(posterior, anchor, groups)
+    point = evaluate(posterior, anchor, groups, rough=not saved)
     hessian = hessian_type(posterior, point.linearization, groups, focus)
     if saved:
         point = evaluate(posterior, start, groups)
@@ -72,16 +72,16 @@ def find_map(
             accuracy = float(np.clip(distance / 10, 1e-3, 0.1))
             step = stepper.propose(hessian, point.gradient, accuracy)
             distance = step.distance
-            if distance <= tolerance or len(costs) > max_iterations:
-                converged = distance <= tolerance
-                break
-
-            found = line_search(posterior, hessian, point, step)
-            if found is None and stepper.secants:
-                stepper.secants.clear()
+            found = None
+            if distance > tolerance and len(costs) <= max_iterations:
+                found = line_search(posterior, hessian, point, step)
+                if found is None and stepper.secants:
+                    stepper.secants.clear()
+                    continue
+            if found is None and point.linearization.is_rough:
+                point = evaluate(posterior, point.parameters, groups)
                 continue
             if found is None:
-                converged = distance <= NEAR_ENOUGH
                 break
             earlier, (point, fraction) = point, found
             stepper.adapt_reach(step, fraction, point.cost - earlier.cost)
@@ -97,14 +97,17 @@ def find_map(
             bar.set_postfix_str(f"cost {point.cost:.6g}", refresh=False)
             bar.update()
             record.offer(groups, state)
-    if moved() or hessian.is_partial:
+    if moved() or not hessian.is_exact:
         del hessian
         hessian = hessian_type(posterior, point.linearization, groups)
+    is_stuck = len(costs) <= max_iterations and distance <= NEAR_ENOUGH  # on round-off
     parameters, fitted = point.parameters, point.linearization.value
     if distance <= tolerance:  # so short a step needs no solve of the model
         parameters = parameters + step.move
         fitted = fitted + point.linearization.jvp(step.move[None])[0]
-    return MapEstimate(parameters, groups.agree(fitted), hessian, bool(converged), costs)
+    return MapEstimate(
+        parameters, groups.agree(fitted), hessian, bool(distance <= tolerance or is_stuck), costs
+    )
 
 
 def _secant(old: Point, new: Point, kept: Hessian | None = None) -> tuple[Array, Array]:
