@@ -34,6 +34,10 @@ class _Link:
     is_log: bool
     spread: Prolongation  # to this rank's cells, or to its slice of the dofs
 
+    @property
+    def is_uniform(self) -> bool:
+        return self.spread.size == 1
+
 
 class Properties:
     def __init__(
@@ -109,6 +113,14 @@ class Properties:
         block = np.zeros((len(weights), self.layout.local_size))
         for link, factor in links:
             block[:, self.layout.columns[link.name]] += link.spread.transpose(factor * weights)
+        return block
+
+    def pull_sums(self, link: _Link, sums: Array) -> Array:
+        """`pull` for a uniform link, from each row's sum of factor * weights on this rank."""
+        block = np.zeros((len(sums), self.layout.local_size))
+        block[:, self.layout.columns[link.name]] = link.spread.accumulate(
+            np.outer(sums, np.ones(len(link.spread.columns)))
+        )
         return block
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from aquifer_inverse.flow import Flow, stacked
-from aquifer_inverse.site_response import Reading, cell_gradients
+from aquifer_inverse.site_response import Reading, cell_gradients, summed_gradients
 from aquifer_inverse.step_response import Operator, Series
 from geobayes.arrays import Array, Indices
 from geobayes.parallel.layout import sum_over
@@ -194,15 +194,26 @@ class Sensitivity:
             by_dof = np.ascontiguousarray(matrices.halo.fetch(stacked(vectors)).T)
             by_dof = by_dof.reshape(-1, *vectors.shape[:2])
             for branch, table in zip(stem.branches, tables, strict=True):
-                shares, in_cells = branch.reading.shares, {}
-                for term, by_cell in branch.by_cell.items():
-                    in_cells[term] = cell_gradients(by_cell, shares, by_dof, matrices.cell_dofs)
-                firsts = np.empty((len(table) * len(sites), 0))
-                if any(self._head_loads(branch)):
-                    firsts = stacked(np.tensordot(shares[0].T, vectors, 1))
-                rows = self._pull(branch, in_cells, firsts)
+                rows = self._site_rows(branch, vectors, by_dof)
                 table[:, sites] = rows.reshape(len(table), len(sites), width)
         return [stacked(table) for table in tables]
+
+    def _site_rows(self, branch: _Branch, vectors: Array, by_dof: Array) -> Array:
+        """The gradient for each pattern and site, from those sites' vectors in two orders."""
+        matrices, shares = self._flow.matrices, branch.reading.shares
+        in_cells, uniform = {}, []
+        for term, by_cell in branch.by_cell.items():
+            if all(link.is_uniform for link, _ in self._links[term]):
+                for link, factor in self._links[term]:
+                    loads = (factor @ matrices.cell_rows(by_cell)).reshape(-1, matrices.size)
+                    sums = summed_gradients(loads, shares, by_dof)
+                    uniform.append(self._properties.pull_sums(link, sums))
+            else:
+                in_cells[term] = cell_gradients(by_cell, shares, by_dof, matrices.cell_dofs)
+        firsts = np.empty((shares.shape[2] * vectors.shape[1], 0))
+        if any(self._head_loads(branch)):
+            firsts = stacked(np.tensordot(shares[0].T, vectors, 1))
+        return sum(uniform, self._pull(branch, in_cells, firsts))
 
     def _head_loads(self, branch: _Branch) -> Iterator[tuple[str, sparse.csr_array, Array | float]]:
         """Each uncertain head changes the background's load by matrix @ (mask * its change)."""

@@ -58,6 +58,11 @@ class Reading:
         return self.weights.shape[1] // self.series.terms
 
 
+def summed_gradients(loads: Array, shares: Array, vectors: Array) -> Array:
+    """The sum of `cell_gradients` over the cells, from `loads` that are summed by term and dof."""
+    return np.tensordot(shares, np.tensordot(loads, vectors, 1), ((0, 1), (0, 1))).ravel()
+
+
 def cell_gradients(loads: Array, shares: Array, vectors: Array, cell_dofs: Indices) -> Array:
     """The product of each cell's loads with each adjoint, which is never formed.
 

@@ -122,7 +122,7 @@ class Readout(Model):
 
     def __call__(self, block: Array) -> Array:
         along, across = self._sums(self._velocities(block) * np.exp(self._beta_at_points(block)))
-        along[:, self._is_length] = np.hypot(along, across)[:, self._is_length]
+        along[:, self._is_length] = np.hypot(along[:, self._is_length], across[:, self._is_length])
         return along
 
     def predict(self, parameters: Array) -> Array:

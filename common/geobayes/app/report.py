@@ -52,6 +52,10 @@ def canvas(size: tuple[float, float]) -> Iterator[Figure]:
 def _picture(chart: Chart) -> str:
     png = io.BytesIO()
     with canvas((9, chart.height)) as figure:
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+        figure.set_dpi(130)
         chart.draw(figure)
-        figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
+        # `savefig` would draw it twice.
+        FigureCanvasAgg(figure).print_png(png, metadata={"Software": None})
     return base64.b64encode(png.getvalue()).decode()

@@ -33,9 +33,10 @@ class Update:
         """
         mean = residuals.mean(axis=0)
         scale = np.sqrt(len(residuals) - 1)
-        left, singular, right = linalg.svd(
-            (residuals - mean) / scale, full_matrices=False, lapack_driver="gesvd"
-        )
+        # Of the transpose, which LAPACK takes without a copy, and faster if data are many.
+        anomalies = (residuals - mean).T / scale
+        by_datum, singular, by_member = linalg.svd(anomalies, False, lapack_driver="gesvd")
+        left, right = by_member.T, by_datum.T
         if perturbations is None:
             # The anomalies then shrink by 1 / sqrt(1 + singular^2).
             share = 1 / (1 + 1 / np.sqrt(1 + singular**2))
