@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ TARGETS = {"slab": 30, "glen": 8, "steady": 15, "transient": 20}
 SOLVERS = ("umfpack", "mumps", "mumps-cholesky")
 POSITIVE_SOLVERS = ("petsc", "petsc-cholesky")  # these do not pivot, which Stokes flow needs
 USUAL = {"time_steps": 50, "tolerance": 1e-6, "repeat": True}
+ROUNDS, PATIENCE = 4, 200.0  # no further round begins after so many seconds
 
 
 class Bench:
@@ -36,23 +38,28 @@ class Bench:
             f"{own['megabytes']:.0f} MB against {peer['megabytes']:.0f}; {own['steps']} steps "
             f"against {peer['steps']} with {peer['inner_steps']} inner ones; gradient left "
             f"{peer['our_gradient_left']:.0e} against {peer['gradient_left']:.0e}; "
-            f"{len(peer['eigenvalues'])} eigenvalues; hIPPYlib's variance takes a further "
-            f"{peer['variance_seconds']:.2g} s",
+            f"{len(peer['eigenvalues'])} eigenvalues; with hIPPYlib's variance too, "
+            f"{(peer['seconds'] + peer['variance_seconds']) / own['seconds']:.1f} x",
         )
 
     def sample(self) -> None:
-        own = ours("error_samples", self.folder, **self.problem("slab"), count=200, repeat=True)
-        peer = hippylib(
-            "error_samples", self.folder, **self.problem("slab"), **FASTEST["slab"], count=40
+        problem = self.problem("slab")
+        own, peer = in_turn(
+            lambda: (
+                ours("error_samples", self.folder, **problem, count=200, repeat=True),
+                hippylib("error_samples", self.folder, **problem, **FASTEST["slab"], count=40),
+            )
         )
         memory = f"{own['megabytes']:.0f} MB against {peer['megabytes']:.0f}"
         report("One error sample", own["seconds"] / 200, peer["seconds"] / 40, 8, memory)
 
     def member(self) -> None:
         problem = self.problem("member")
-        own, peer = (
-            ours("member", self.folder, **problem, count=20),
-            modflow(self.folder, **problem),
+        own, peer = in_turn(
+            lambda: (
+                ours("member", self.folder, **problem, count=20),
+                modflow(self.folder, **problem),
+            )
         )
         expected = peer["last_drawdown"]
         gap = np.abs(own["drawdown"][-len(expected) :] - expected).max() / expected.max()
@@ -61,11 +68,12 @@ class Bench:
 
     def ranks(self) -> None:
         for task, name in (("error_samples", "slab"), ("ensemble", "member")):
-            one, two = (
-                ours(task, self.folder, n, **self.problem(name), count=1000) for n in (1, 2)
-            )
+            run = functools.partial(ours, task, self.folder, **self.problem(name), count=1000)
+            one, two = in_turn(lambda run=run: (run(1), run(2)))
             memory = f"{two['megabytes']:.0f} MB a rank against {one['megabytes']:.0f}"
-            report(f"Two ranks, {task.replace('_', ' ')}", two["wall"], one["wall"], 1.8, memory)
+            report(
+                f"Two ranks, {task.replace('_', ' ')}", two["seconds"], one["seconds"], 1.8, memory
+            )
 
     def invert(self) -> None:
         def command(*words: str) -> float:
@@ -81,7 +89,7 @@ class Bench:
         command("init", ".", "--example", "slab")
         case = self.folder / "case.toml"
         case.write_text(re.sub(r"\[model_error\][^[]*", "", case.read_text()))
-        seconds = min(command("invert", "case.toml", "-o", "result") for _ in range(3))
+        seconds = np.mean([command("invert", "case.toml", "-o", "result") for _ in range(7)][1:])
         peer = self.solved("slab")[1]
         report("A whole invert, slab", seconds, peer["seconds"], 1, "against the solve alone")
 
@@ -93,10 +101,22 @@ class Bench:
             choices = [{"solver": solver, "gauss_newton_steps": steps} for solver, steps in pairs]
         runs = []
         for keys in choices:
-            runs.append(solve_in_both(self.problem(name), self.folder, **keys, **USUAL))
+            problem = self.problem(name), self.folder
+            runs.append(in_turn(functools.partial(solve_in_both, *problem, **keys, **USUAL)))
             if self.search:
                 print(f"    hIPPYlib, {name}, {keys}: {runs[-1][1]['seconds']:.3g} s", flush=True)
         return min(runs, key=lambda both: both[1]["seconds"])
+
+
+def in_turn(both: Callable[[], tuple[Record, Record]]) -> list[Record]:
+    """With the mean times of a few rounds, so that a machine's slow spells fall on both sides."""
+    deadline, rounds = time.monotonic() + PATIENCE, []
+    while len(rounds) < ROUNDS and time.monotonic() < deadline:
+        rounds.append(both())
+    return [
+        side[0] | {"seconds": np.mean([each["seconds"] for each in side])}
+        for side in zip(*rounds, strict=True)
+    ]
 
 
 def report(work: str, seconds: float, other: float, target: float, note: str) -> None:

@@ -63,13 +63,13 @@ def serve(*tasks: Callable[[Record], Record]) -> None:
         np.savez(target, **result)
 
 
-def fastest(prepare: Callable[[], Callable[[], Record]], repeat: bool) -> Record:
+def timed(prepare: Callable[[], Callable[[], Record]], repeat: bool) -> Record:
     """The result of the work that `prepare` returns, with its processor time and peak memory.
 
-    The first run warms the caches. Each later one is prepared anew, and the quickest counts.
+    The first run warms the caches. Later ones are prepared anew, and their mean counts.
     """
     seconds: list[float] = []
-    while len(seconds) < 1 + repeat or (repeat and len(seconds) < 7 and sum(seconds) < 15):
+    while len(seconds) < 1 + repeat or (repeat and sum(seconds[1:]) < 4):
         gc.collect()
         work = prepare()
         started = time.process_time()
@@ -78,7 +78,7 @@ def fastest(prepare: Callable[[], Callable[[], Record]], repeat: bool) -> Record
         if len(seconds) == 1:
             megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-6
         del work
-    return result | {"seconds": min(seconds), "megabytes": megabytes}
+    return result | {"seconds": np.mean(seconds[repeat:]), "megabytes": megabytes}
 
 
 def _call(command: list, environment: dict[str, str], folder: Path, given: Record) -> Record:

@@ -36,7 +36,7 @@ def member(given: Record) -> Record:
         subprocess.run("mf6", cwd="modflow", check=True, stdout=subprocess.DEVNULL)
         totals.append(_processor_seconds())
     heads = RegularGridInterpolator((line, line), flow.output.head().get_data()[0].T)
-    return {"seconds": np.diff(totals).min(), "last_drawdown": -heads(given["sensors"])}
+    return {"seconds": np.diff(totals[1:]).mean(), "last_drawdown": -heads(given["sensors"])}
 
 
 def _processor_seconds() -> float:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from harness import Record, fastest, serve
+from harness import Record, serve, timed
 from mpi4py import MPI
 from problems import PROBLEMS, model_of, posterior_of, prior_of, section_of
 
@@ -32,7 +32,7 @@ def laplace(given: Record) -> Record:
 
         return work
 
-    return fastest(prepare, given["repeat"])
+    return timed(prepare, given["repeat"])
 
 
 def member(given: Record) -> Record:
@@ -45,7 +45,7 @@ def member(given: Record) -> Record:
         model = model_of(given, prior)
         return lambda: {"drawdown": model(block)[-1]}
 
-    return fastest(prepare, repeat=True)
+    return timed(prepare, repeat=True)
 
 
 def error_samples(given: Record) -> Record:
@@ -59,7 +59,7 @@ def error_samples(given: Record) -> Record:
         gb.approximation_error(posterior, accurate, joint, groups, **keys)
         return {}
 
-    return fastest(lambda: work, repeat=True) if given.get("repeat") else _on_ranks(work)
+    return timed(lambda: work, repeat=True) if given.get("repeat") else _on_ranks(work)
 
 
 def ensemble(given: Record) -> Record:
@@ -72,9 +72,9 @@ def _on_ranks(work: Callable[[], object]) -> Record:
     world = MPI.COMM_WORLD
     world.barrier()
     started = time.perf_counter()
-    result = fastest(lambda: lambda: {"done": work() is not None}, repeat=False)
+    result = timed(lambda: lambda: {"done": work() is not None}, repeat=False)
     world.barrier()
-    return result | {"wall": time.perf_counter() - started} if world.rank == 0 else {}
+    return result | {"seconds": time.perf_counter() - started} if world.rank == 0 else {}
 
 
 if __name__ == "__main__":

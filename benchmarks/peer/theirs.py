@@ -6,7 +6,7 @@ from collections.abc import Callable
 import dolfin as dl
 import hippylib as hp
 import numpy as np
-from harness import Record, fastest, serve
+from harness import Record, serve, timed
 from hippylib import ADJOINT, PARAMETER, STATE
 from their_aquifer import aquifer
 from their_ice import Slab
@@ -22,7 +22,7 @@ def laplace(given: Record) -> Record:
         setting = Slab(given).setting if given["name"] == "ice" else aquifer(given)
         return lambda: _fit(given, setting)
 
-    result = fastest(prepare, given["repeat"])
+    result = timed(prepare, given["repeat"])
     return result.pop("untimed")() | result
 
 
@@ -49,7 +49,7 @@ def error_samples(given: Record) -> Record:
         slab.log_rate_change.vector().zero()
         return (accurate - predict()).get_local()
 
-    return fastest(lambda: lambda: {"errors": [sample() for _ in range(given["count"])]}, True)
+    return timed(lambda: lambda: {"errors": [sample() for _ in range(given["count"])]}, True)
 
 
 def _prior(given: Record, setting: Setting) -> object:

@@ -85,8 +85,8 @@ class FunctionModel(Model):
 
     def _central_differences(self, point: Array) -> Array:
         steps = 1e-5 * np.maximum(np.abs(point), 1.0)
-        rises = [self._function(point + h) - self._function(point - h) for h in np.diag(steps)]
-        return np.transpose(rises) / (2 * steps)
+        above, below = ([self._function(point + h) for h in np.diag(s)] for s in (steps, -steps))
+        return np.subtract(above, below).T / (2 * steps)
 
 
 def by_differences(model: Model, parameters: Array) -> Linearization:

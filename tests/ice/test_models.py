@@ -85,6 +85,22 @@ def test_map_and_sd_agree_for_every_group_size(groups, name, n):
         np.testing.assert_allclose(spread, serial, rtol=1e-6)
 
 
+@pytest.mark.parametrize("name", ["periodic", "outlet"])
+def test_a_rough_linearisation_of_glens_law_has_four_digits_for_fewer_solves(name):
+    def linearized(method):
+        glacier, sensors, prior, _ = set_up(name, 3, MPI.COMM_SELF)
+        model, (point, change) = glacier.model(sensors, prior), prior.draw(gb.Stream(0), range(2))
+        before = counts["solves"]
+        found = getattr(model, method)(point)
+        return found, found.jvp(change[None] - prior.mean), counts["solves"] - before
+
+    rough, rough_slope, fewer = linearized("linearize_roughly")
+    exact, slope, solves = linearized("linearize")
+    assert rough.is_rough and not exact.is_rough and fewer < solves
+    assert_close(rough.value, exact.value, 1e-7)
+    assert_close(rough_slope, slope, 1e-4)
+
+
 def test_a_prior_on_the_wrong_mesh_or_name_is_refused():
     glacier, sensors, _, softness = set_up("valley", 1, MPI.COMM_SELF)
     with pytest.raises(gb.InputError, match="a prior named 'beta'"):

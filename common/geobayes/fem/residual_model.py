@@ -58,7 +58,9 @@ class ResidualModel(Model):
         return self._linearize(parameters, rough=False)
 
     def linearize_roughly(self, parameters: Array) -> Linearization:
-        return self._linearize(parameters, rough=not self.problem.is_linear)
+        if self.problem.is_linear:
+            return self.linearize(parameters)
+        return self._linearize(parameters, rough=True)
 
     def _linearize(self, parameters: Array, *, rough: bool) -> Linearization:
         self.assign(parameters)
