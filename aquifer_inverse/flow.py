@@ -162,7 +162,8 @@ class Flow:
         factor = matrices.factor(entries)
 
         def solve(block: Array) -> Array:
-            return factor.solve(block * matrices.is_free)  # responses are zero at fixed heads
+            block[:, matrices.fixed] = 0.0  # responses are zero at fixed heads
+            return factor.solve(block)
 
         loads = self._loads[served] * matrices.is_free
         vectors = series.expand(solve, self.mass, loads[None])

@@ -70,7 +70,8 @@ class Matrices:
         # A fixed head's row and column become the identity's.
         is_fixed = forcing.is_fixed[self.halo.columns]
         self.is_free = ~forcing.is_fixed[self.dofs]
-        self._couples_free = ~is_fixed[rows] & ~is_fixed[self._columns]
+        self.fixed = np.flatnonzero(~self.is_free)
+        self._couples_fixed = np.flatnonzero(is_fixed[rows] | is_fixed[self._columns])
         self._fixed_diagonal = np.searchsorted(keys, on_diagonal[~self.is_free])
         numbers = self.halo.columns.astype(np.int32)
         self._pool = SolverPool(numbers[rows], numbers[self._columns], len(owned), comm, "positive")
@@ -86,7 +87,8 @@ class Matrices:
         return self.halo.accumulate((matrix @ self.halo.fetch(block).T).T)
 
     def factor(self, entries: Array) -> Factor:
-        constrained = entries * self._couples_free
+        constrained = entries.copy()
+        constrained[self._couples_fixed] = 0.0
         constrained[self._fixed_diagonal] = 1.0
         return self._pool.factor(constrained)
 

@@ -77,16 +77,16 @@ class Series:
         return solved
 
     def expand_transpose(self, solve: Operator, mass: Operator, weights: Array) -> Array:
-        """The transpose of `expand`, from weights on the vectors to weights on the loads."""
-        weights, adjoints = weights.copy(), np.empty_like(weights)
+        """The transpose of `expand`: it turns weights on the vectors into weights on the loads."""
         for j in range(self.terms - 1, 0, -1):
             turned = weights[j] if j == 1 else 2 * weights[j]
-            adjoints[j] = solve(2 * self.shift * turned)
-            weights[j - 1] += mass(adjoints[j]) - turned
+            adjoint = solve(2 * self.shift * turned)
+            weights[j - 1] += mass(adjoint) - turned
             if j > 1:
                 weights[j - 2] -= weights[j]
-        adjoints[0] = solve(weights[0])
-        return adjoints
+            weights[j] = adjoint
+        weights[0] = solve(weights[0])
+        return weights
 
 
 def cover(lags: Array) -> list[Series]:

@@ -104,8 +104,11 @@ class _EllipticField(Gaussian):
         self._mesh = mesh
         self._own = own_slice(mesh.size, comm)
         self._bounds = slice_bounds(mesh.size, comm.size)
-        mass = _assemble(mesh, mesh.cells, _cell_masses(mesh, mesh.cells))
-        operator = _assemble(mesh, mesh.cells, _cell_stiffnesses(mesh, diffusion)) + delta * mass
+        masses = _cell_masses(mesh, mesh.cells)
+        stiffnesses = masses.sum(axis=(1, 2), keepdims=True) * _gradient_products(mesh, diffusion)
+        mass = _assemble(mesh, mesh.cells, masses)
+        operator = _assemble(mesh, mesh.cells, stiffnesses) + delta * mass
+        del masses, stiffnesses
         operator += robin * _assemble(mesh, mesh.boundary, _cell_masses(mesh, mesh.boundary))
         self._mass = Prolongation(mass[self._own], self._bounds, comm)
         self._operator = Prolongation(operator[self._own], self._bounds, comm)
@@ -195,11 +198,11 @@ def _cell_masses(mesh: NodeMesh, simplices: Indices) -> Array:
     return mesh.measures(simplices)[:, None, None] * reference
 
 
-def _cell_stiffnesses(mesh: NodeMesh, diffusion: Array) -> Array:
+def _gradient_products(mesh: NodeMesh, diffusion: Array) -> Array:
     edges = mesh.points[mesh.cells[:, 1:]] - mesh.points[mesh.cells[:, :1]]
     gradients = np.linalg.solve(edges @ edges.mT, edges)  # of each hat function but the first
     gradients = np.concatenate([-gradients.sum(axis=1, keepdims=True), gradients], axis=1)
-    return mesh.measures(mesh.cells)[:, None, None] * (gradients @ diffusion @ gradients.mT)
+    return gradients @ diffusion @ gradients.mT
 
 
 def _assemble(mesh: NodeMesh, simplices: Indices, blocks: Array) -> sparse.csr_array:
