@@ -50,6 +50,7 @@ bench-peer: $(READY) $(PEER_READY)
 	$(RUN) python benchmarks/peer/bench.py $(ONLY)
 
 bench: bench-peer
+	$(RUN) python benchmarks/verbs.py
 	$(RUN) python benchmarks/slab.py
 	$(RUN) python benchmarks/twins.py
 	$(RUN) python benchmarks/figures.py

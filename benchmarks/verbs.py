@@ -37,7 +37,7 @@ def runs(command: str) -> dict[str, tuple[list[str], list[str]]]:
         "smoother": (["invert"], ["inference={method='smoother', members=30, steps=3}"]),
         "cev": (["invert"], ["inference={method='cev', members=30, windows=1, steps=1}"]),
         "mcmc": (["invert"], ["inference={method='mcmc', chains=2, chain_length=40}"]),
-        "lcurve": (["lcurve"], [LAPLACE]),
+        "lcurve": (["lcurve"], [LAPLACE, "lcurve={smallest=1, largest=1e4, count=5}"]),
         "calibrate": (["calibrate", "--trials", "3"], [LAPLACE]),
     }
 

@@ -17,7 +17,7 @@ from geobayes.app.results import FILES, write_json
 from geobayes.errors import InputError
 
 CHECKPOINT = ".geobayes-checkpoint"  # within the output folder; no user's folder has this name
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a MAP search in format 1 has no `focus`, and starts with a whole Jacobian
 _LOCK_SECONDS = 5.0  # a job that has been killed takes a moment to end
 
 type Fingerprint = Mapping[str, str]
@@ -98,9 +98,9 @@ def _prepare(
     if not continues:
         _discard(output)
         manifest.parent.mkdir()
-        partial = manifest.with_suffix(".partial")
-        write_json(partial, {"format_version": FORMAT_VERSION, "fingerprint": inputs})
-        partial.replace(manifest)
+    partial = manifest.with_suffix(".partial")
+    write_json(partial, {"format_version": FORMAT_VERSION, "fingerprint": inputs})
+    partial.replace(manifest)
     return folder
 
 

@@ -12,6 +12,10 @@ from geobayes.parallel.checkpoint import Record, State, Vectors
 from geobayes.parallel.groups import Groups
 from geobayes.posterior import Posterior
 
+# Over more steps than this, round-off can grow until the path depends on the number of ranks. So
+# that the end does not, the search then goes a hundred times as near the MAP.
+LONG_SEARCH = 15
+
 
 @dataclass(frozen=True)
 class MapEstimate:
@@ -73,7 +77,8 @@ def find_map(
             step = stepper.propose(hessian, point.gradient, accuracy)
             distance = step.distance
             found = None
-            if distance > tolerance and len(costs) <= max_iterations:
+            aim = tolerance if len(costs) <= LONG_SEARCH else tolerance / 100
+            if distance > aim and len(costs) <= max_iterations:
                 found = line_search(posterior, hessian, point, step)
                 if found is None and stepper.secants:
                     stepper.secants.clear()
