@@ -72,7 +72,7 @@ class Matrices:
         self.is_free = ~forcing.is_fixed[self.dofs]
         self.fixed = np.flatnonzero(~self.is_free)
         self._couples_fixed = np.flatnonzero(is_fixed[rows] | is_fixed[self._columns])
-        self._fixed_diagonal = np.searchsorted(keys, on_diagonal[~self.is_free])
+        self._fixed_diagonal = np.searchsorted(keys, on_diagonal[self.fixed])
         numbers = self.halo.columns.astype(np.int32)
         self._pool = SolverPool(numbers[rows], numbers[self._columns], len(owned), comm, "positive")
 

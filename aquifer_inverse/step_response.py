@@ -59,6 +59,7 @@ class Series:
         """The vectors v_j, from the solutions y_j = A^-1 (M v_(j-1) + loads[j]).
 
         loads[0] is f. Later ones, if any, are perturbations. Arrays go by term, then by source.
+        `solve` may overwrite what it is given.
         """
         vectors = np.empty((self.terms, *loads.shape[1:]))
         vectors[0] = solve(loads[0])

@@ -10,7 +10,7 @@ from geobayes.errors import SolveError
 from geobayes.fem.constraints import Constraints
 from geobayes.fem.dofs import component_of_dofs, components
 from geobayes.fem.forms import LocalMatrix, LocalVector, Projection
-from geobayes.fem.jacobian import KeptJacobian
+from geobayes.fem.jacobian import STEP_ACCURACY, KeptJacobian
 from geobayes.fem.saddle import Stokes, StokesPlan
 from geobayes.fem.solver import Factor, MatrixKind, SolverPool
 from geobayes.parallel.layout import sum_over
@@ -80,7 +80,7 @@ class SteadyProblem:
         self._last_factor = None  # so that its solver can serve again
         self._last_factor = factor = self._factor(many=True)
         # One step with it gains more digits than several with an old one.
-        last_step = KeptJacobian(factor, self._dot, has_energy=False).step(self._reduced_residual())
+        last_step = -factor.solve(self._reduced_residual()[None], tolerance=STEP_ACCURACY)[0]
         self.state.x.array[:] += self.prolongation.apply(last_step)
         self._last_solution = self.state.x.array.copy()
         return factor

@@ -9,9 +9,7 @@ from geobayes.arrays import Array
 from geobayes.errors import SolveError
 from geobayes.inference.hessian import BLOCK, Hessian, Spectrum
 from geobayes.model import Linearization
-from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
-from geobayes.posterior import Posterior
 
 # Steps hardly need the last patterns of data, whose eigenvalues sum to less than MINOR. At later
 # points, random patterns tell whether that sum is still below MAX_LEFT_OUT.
@@ -26,15 +24,8 @@ class DataSpaceHessian(Hessian):
     first step, a few patterns of the data stand in for them all.
     """
 
-    def __init__(
-        self,
-        posterior: Posterior,
-        linearization: Linearization,
-        groups: Groups,
-        focus: Array | None = None,
-    ) -> None:
-        super().__init__(posterior, linearization, groups)
-        count, self._is_partial = posterior.model.data_size, False
+    def _prepare(self, linearization: Linearization, focus: Array | None) -> None:
+        groups, count, self._is_partial = self.groups, self.noise.layout.size, False
         if focus is not None and len(focus) + PROBES < 0.8 * min(count, self.layout.size):
             probes = self.noise.precision(self.noise.deviations(Stream(0), range(PROBES)))
             self._read(linearization, np.vstack([focus, probes]))

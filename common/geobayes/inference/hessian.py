@@ -46,6 +46,10 @@ class Hessian(ABC):
         self.noise = posterior.tempered_noise
         self.groups = groups
         self.is_exact = not linearization.is_rough
+        self._prepare(linearization, focus)
+
+    @abstractmethod
+    def _prepare(self, linearization: Linearization, focus: Array | None) -> None: ...
 
     @abstractmethod
     def misfit_action(self, block: Array) -> Array:

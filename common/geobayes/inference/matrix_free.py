@@ -8,9 +8,7 @@ from scipy import linalg
 from geobayes.arrays import Array
 from geobayes.inference.hessian import BLOCK, Hessian, Spectrum
 from geobayes.model import Linearization
-from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
-from geobayes.posterior import Posterior
 
 MAX_CG_STEPS = 500
 PROBES = 32
@@ -22,14 +20,7 @@ NEGLIGIBLE_EIGENVALUE = 1e-3
 class MatrixFreeHessian(Hessian):
     """Newton-CG steps and a randomised low-rank spectrum. No data-by-parameter matrix is formed."""
 
-    def __init__(
-        self,
-        posterior: Posterior,
-        linearization: Linearization,
-        groups: Groups,
-        focus: Array | None = None,
-    ) -> None:
-        super().__init__(posterior, linearization, groups)
+    def _prepare(self, linearization: Linearization, focus: Array | None) -> None:
         self._linearization = linearization
 
     def misfit_action(self, block: Array) -> Array:

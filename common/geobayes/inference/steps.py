@@ -15,7 +15,7 @@ class Step:
     move: Array
     slope: float  # of the cost along the move
     longest: float  # the largest change of a parameter, in prior sds
-    distance: float  # to the MAP, in posterior sds: no less than an undamped step's length
+    distance: float  # to the MAP, in posterior sds: the undamped step's length
     promised: float  # the change of the cost, if it is quadratic
     stiffening: float  # how many times the prior counts in its Hessian
     is_limited: bool
