@@ -206,7 +206,7 @@ class IceProblem(Problem):
         if "invert" not in self.verbs:
             return solvers(1, many=False)
         # The MAP search holds three matrices, and the accurate model has its own.
-        accurate = solvers(1, many=True) if self.case.model_error else 0.0
+        accurate = solvers(1, many=True) if self.case.model_error.stated else 0.0
         return solvers(3, many=True) + accurate + memory.of_method(self.case.inference, sizes, 0)
 
     def glacier(self, comm: MPI.Intracomm) -> Glacier:

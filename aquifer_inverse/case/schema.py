@@ -16,6 +16,7 @@ from geobayes.case.quantities import (
     FileValue,
     Metres,
     Positive,
+    PositiveOrEstimate,
     Time,
     Vertices,
     in_days,
@@ -30,7 +31,6 @@ from geobayes.case.schema import (
     ModelErrorKeys,
     Observations,
     PredictionKeys,
-    Sigma,
 )
 from geobayes.io import units
 from geobayes.io.sources import (
@@ -296,6 +296,12 @@ class AquiferInference(Inference):
         "True makes `gmkf` run each member from the start in each window, and update no state", None
     )
 
+    @pydantic.model_validator(mode="after")
+    def _known_noise(self) -> Self:
+        if self.process_noise:
+            self.process_noise.require_known("process_noise")
+        return self
+
 
 class ReadingsFile(DataFile):
     site: Name | None = key("Of all its rows, if it has no such column", None)
@@ -314,11 +320,11 @@ class AquiferObservations(Observations):
         max_length=MAX_FILES,
     )
     quantity: Quantity | None = key("What a table with a column for each site holds", None)
-    sigma: Annotated[Sigma, measured("m")] | None = key(
+    sigma: Annotated[PositiveOrEstimate, measured("m")] | None = key(
         'm. One sd for all, in place of the tables\'; or `"estimate"`', None
     )
-    correlation_time: Annotated[Positive, measured("d")] | None = key(
-        "d. Errors are correlated as exp(-interval / time), at each site", None
+    correlation_time: Annotated[PositiveOrEstimate, measured("d")] | None = key(
+        'd. Errors are correlated as exp(-interval / time), at each site. Or `"estimate"`', None
     )
     zero_at_start: bool = key(
         "Whether each site's last reading up to time 0 is its level at rest. The fall of a `head` "
@@ -370,7 +376,11 @@ class AquiferCase(Case):
     well: list[WellKeys] = key("Wells that pump", [], max_length=MAX_WELLS)
     observations: AquiferObservations = key("The readings")
     prior: Priors = key("Whatever has a prior is inferred", Priors.model_construct())
-    model_error: ModelError | None = key("What is uncertain, but not inferred", None)
+    model_error: Annotated[ModelError, pydantic.BeforeValidator(ModelError.or_none)] = key(
+        'What is uncertain, but not inferred. `"none"` takes the model, its mesh, the stated noise '
+        "and every reading as they are",
+        ModelError.model_construct(),
+    )
     inference: AquiferInference = key(
         "How the posterior is computed", AquiferInference.model_construct()
     )

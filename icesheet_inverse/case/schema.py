@@ -1,7 +1,7 @@
 """The keys of an ice case file, in metres, years and pascals."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import Field, Tag
@@ -25,6 +25,9 @@ from icesheet_inverse.model.volume import SIDE_CHOICES
 from icesheet_inverse.physics import ICE_DENSITY, SEA_WATER_DENSITY
 
 MAX_CELLS = 1_000_000
+# Unless a case says otherwise, A is known to a factor of about 2, as tables give it for 5 K.
+RATE_FACTOR_SD = 0.7
+RATE_FACTOR_RANGES = (10, 2)  # across and in z, in mean thicknesses
 
 
 Span = Annotated[list[Metres], Field(min_length=2, max_length=2)]
@@ -217,7 +220,19 @@ class Priors(Keys):
 
 
 class ModelError(ModelErrorKeys):
-    rate_factor: LogSpread | None = key("Of its logarithm", None)
+    NONE: ClassVar[dict[str, Any]] = ModelErrorKeys.NONE | {"rate_factor": "exact"}
+
+    rate_factor: (
+        Annotated[
+            Annotated[LogSpread, Tag("<table>")] | Annotated[Literal["exact"], Tag("<word>")],
+            one_of('a table with an sd, or "exact"', table=(dict, Spread), word=str),
+        ]
+        | None
+    ) = key(
+        f'Of its logarithm; or `"exact"`. By default a field of sd {RATE_FACTOR_SD}, with ranges '
+        f"of {RATE_FACTOR_RANGES[0]} thicknesses across and {RATE_FACTOR_RANGES[1]} in z",
+        None,
+    )
     glen_n: LogSpread | None = key(
         "A change of n keeps the strain rate at 100 kPa. The sd is at most n / 3", None
     )
@@ -322,6 +337,10 @@ class IceCase(Case):
         "Surface velocities. Without them, `forward` predicts at every column", None
     )
     prior: Priors | None = key("What `invert` starts from", None)
-    model_error: ModelError | None = key("What is uncertain, but not inferred", None)
+    model_error: Annotated[ModelError, pydantic.BeforeValidator(ModelError.or_none)] = key(
+        'What is uncertain, but not inferred. `"none"` takes the model, its mesh, the stated noise '
+        "and every reading as they are",
+        ModelError.model_construct(),
+    )
     prediction: list[Prediction] = key("`invert` reports the P5, P50 and P95 of each", [])
     candidates: Candidates | None = key("`invert` ranks them by what they add to predictions", None)

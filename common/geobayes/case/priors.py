@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 import pydantic
@@ -27,8 +27,14 @@ MAX_LOG_SD = 10.0
 
 Range = Annotated[
     Annotated[Positive, Tag("<number>")]
-    | Annotated[list[Positive], Field(min_length=2, max_length=3), Tag("<list>")],
-    one_of("a distance, or a list of one for each axis", number=(int, float), list=list),
+    | Annotated[list[Positive], Field(min_length=2, max_length=3), Tag("<list>")]
+    | Annotated[Literal["estimate"], Tag("<word>")],
+    one_of(
+        'a distance, a list of one for each axis, or "estimate"',
+        number=(int, float),
+        list=list,
+        word=str,
+    ),
     measured("m"),
 ]
 
@@ -37,11 +43,13 @@ class Spread(Keys):
     """How a parameter varies about its centre: by sd and range, or by gamma and delta."""
 
     sd: FieldValue | None = key(
-        "A field. For a positive quantity it is the sd of the natural logarithm", None
+        "A field. For a positive quantity it is the sd of the natural logarithm. Or, in a prior "
+        'with a range, `"estimate"`',
+        None,
     )
     range: Range | None = key(
         "m. The distance at which the correlation falls to about 0.14, or a list of one for each "
-        "axis. With none, the parameter is one value",
+        'axis; or in a prior, `"estimate"`. With none, the parameter is one value',
         None,
     )
     angle: Annotated[float, measured("degree")] | None = key(
@@ -61,14 +69,22 @@ class Spread(Keys):
             raise ValueError("give sd, with a range if the value varies; or both gamma and delta")
         if self.angle is not None and not isinstance(self.range, list):
             raise ValueError("angle needs two ranges, as in range = [800, 200]")
+        if self.sd == "estimate" and self.range is None:
+            raise ValueError("one value cannot tell its own sd. Give sd as a number, or add range")
         return self
+
+    def require_known(self, name: str) -> None:
+        if "estimate" in (self.sd, self.range):
+            raise ValueError(f"{name}: only a prior's sd and range can be estimated. Give numbers")
 
     @property
     def is_single(self) -> bool:
         return self.range is None and self.gamma is None
 
     def ranges(self, dimension: int) -> list[float]:
-        """Along each axis, or one for all; endless for a single value."""
+        """Along each axis, or one for all; endless for a single value, or until it is estimated."""
+        if self.range == "estimate":
+            return [np.inf]
         if self.gamma and self.delta:
             return [float(np.sqrt(8 * (2 - dimension / 2) * self.gamma / self.delta))]
         return self.range if isinstance(self.range, list) else [self.range or np.inf]

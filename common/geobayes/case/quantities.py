@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field, Tag
@@ -79,6 +79,10 @@ def in_days(value: Any, info: pydantic.ValidationInfo) -> Any:
 
 
 Positive = Annotated[float, Field(gt=0)]
+PositiveOrEstimate = Annotated[
+    Annotated[Positive, Tag("<number>")] | Annotated[Literal["estimate"], Tag("<word>")],
+    one_of('a number, or "estimate"', number=(int, float), word=str),
+]
 Metres = Annotated[float, measured("m")]
 Distance = Annotated[Positive, measured("m")]
 Point = Annotated[list[Metres], Field(min_length=2, max_length=2)]

@@ -6,13 +6,14 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 from pydantic import Tag
 from pydantic_core import ErrorDetails
 
-from geobayes.case.quantities import Distance, Positive, measured
+from geobayes.case.priors import Spread
+from geobayes.case.quantities import Distance, Positive, PositiveOrEstimate, measured
 from geobayes.errors import InputError
 from geobayes.filters.gmkf import FilterSettings
 from geobayes.inference.laplace import MAX_ITERATIONS, Solver
@@ -27,12 +28,6 @@ MAX_PREDICTIONS = 1000
 _TOO_DEEP = f"nested too deeply, past the limit of {MAX_DEPTH} levels"
 # More dotted words than any key may have. The TOML parser takes quadratic time over them.
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
-
-
-Sigma = Annotated[
-    Annotated[Positive, Tag("<number>")] | Annotated[Literal["estimate"], Tag("<word>")],
-    one_of('a number, or "estimate"', number=(int, float), word=str),
-]
 
 
 class Inference(Keys):
@@ -90,22 +85,49 @@ class Inference(Keys):
 
 
 class ModelErrorKeys(Keys):
-    """Applications add the parameters that may be uncertain."""
+    """Applications add the quantities that may be uncertain."""
 
+    # What the word "none" stands for.
+    NONE: ClassVar[dict[str, Any]] = {"mesh": False, "discrepancy": False, "outliers": False}
+
+    mesh: bool = key(
+        "Whether the mesh's error is measured and counted, and a default mesh refined", True
+    )
+    discrepancy: bool = key(
+        "Whether what the stated errors cannot explain is learnt from the residuals", True
+    )
+    outliers: bool = key("Whether gross outliers are found and set aside", True)
     samples: int = key("Solves of the accurate model, in all", 1000, ge=2, le=MAX_SAMPLES)
     method: Literal["posterior", "prior"] = key(
         'Where the error is sampled. `"prior"` is the paper\'s, whose intervals are wider',
         "posterior",
     )
 
+    @classmethod
+    def or_none(cls, value: Any) -> Any:
+        if isinstance(value, str) and value != "none":
+            raise ValueError(f'must be a table of keys or "none", not {shorten(repr(value))}')
+        return dict(cls.NONE) if value == "none" else value
+
     @pydantic.model_validator(mode="after")
-    def _something_uncertain(self) -> Self:
-        names = [name for name in type(self).model_fields if name not in ("samples", "method")]
-        if all(getattr(self, name) is None for name in names):
+    def _something_to_sample(self) -> Self:
+        if self.model_fields_set & {"samples", "method"} and not self.stated:
+            names = [n for n in type(self).model_fields if n not in ModelErrorKeys.model_fields]
             raise ValueError(
-                f"names nothing uncertain. Remove it, or add one of {', '.join(names)}"
+                f"names nothing uncertain to sample. Remove samples and method, or add one of "
+                f"{', '.join(names)}"
             )
+        for name, spread in self.stated.items():
+            spread.require_known(name)
         return self
+
+    @property
+    def stated(self) -> dict[str, Spread]:
+        """The quantities that are given an sd here. Their error is sampled."""
+        return {name: value for name, value in self if isinstance(value, Spread)}
+
+    def without_defaults(self) -> Self:
+        return self.model_copy(update=self.NONE | self.stated)
 
 
 class Observations(FileFormat):
@@ -113,8 +135,10 @@ class Observations(FileFormat):
 
     file: InputFile | None = key("The table of readings", None)
     sigma: Any = None
-    correlation_length: Distance | None = key(
-        "m. Errors are correlated as exp(-distance / length), among readings of one quantity", None
+    correlation_length: Annotated[PositiveOrEstimate, measured("m")] | None = key(
+        "m. Errors are correlated as exp(-distance / length), among readings of one quantity. Or "
+        '`"estimate"`',
+        None,
     )
 
     @property
@@ -168,7 +192,7 @@ class Case(Keys):
     observations: Observations | None = None
     inference: Inference = key("How the posterior is computed", Inference.model_construct())
     lcurve: LCurve | None = key("The sweep of the verb `lcurve`", None)
-    model_error: ModelErrorKeys | None = None
+    model_error: ModelErrorKeys = ModelErrorKeys.model_construct()
     prediction: Sequence[PredictionKeys] = []
     candidates: CandidateKeys | None = None
     output: Output = key("Further results", Output.model_construct())

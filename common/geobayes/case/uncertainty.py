@@ -91,7 +91,7 @@ class Uncertainty:
         """From the case's tables [prior] and [model_error]."""
         inferred, left_to_error = [], []
         for quantity in quantities:
-            if spread := getattr(model_error, quantity.key, None):
+            if isinstance(spread := getattr(model_error, quantity.key, None), Spread):
                 left_to_error.append(quantity.left_to_error(spread))
             if spread := getattr(prior, quantity.key, None):
                 inferred.append(quantity.inferred(spread))

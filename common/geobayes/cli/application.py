@@ -49,7 +49,7 @@ class Problem(ABC):
         sizes = self.forward_sizes()
         if "invert" in self.verbs:
             sizes["parameters"] = self.uncertainty.size
-            if self.case.model_error:
+            if self.case.model_error.stated:
                 sizes["error_samples"] = self.case.model_error.samples
         return sizes
 

@@ -45,7 +45,7 @@ class Method:
         self._unknown_noise = (
             case.observations is not None and case.observations.sigma == "estimate"
         )
-        self._sampler = error and ErrorSampler(
+        self._sampler = error.stated and ErrorSampler(
             inversion.models, groups, error.samples, self._stream, error.method
         )
 
@@ -90,7 +90,7 @@ class Method:
                 posterior, noise=next(self._with_errors([posterior], self._groups))[1]
             )
         batch = 1
-        if error and error.method == "posterior":
+        if error.stated and error.method == "posterior":
             a_trial = 8 * (
                 4 * error.samples * pair.simple.data_size + 300 * pair.accurate.layout.size
             )
