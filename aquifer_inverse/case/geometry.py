@@ -26,7 +26,7 @@ from geobayes.io.sources import FieldTable
 from geobayes.io.text import find_name
 from geobayes.mesh import Domain, Sizing, mesh_disc, mesh_outline, read_mesh, refine
 from geobayes.mesh.outline import check_rings, edges_along
-from geobayes.mesh.refinement import MAX_VERTICES
+from geobayes.mesh.refinement import MAX_VERTICES, refine_uniformly
 
 # A cell's size over its distance from a well, by the degree of the elements. Either keeps the
 # error of a logarithmic cone of drawdown well under 1 %.
@@ -37,10 +37,17 @@ CELLS_PER_RANGE = 6
 
 
 def build_domain(
-    case: AquiferCase, wells: Sequence[Well], sensors: Sensors, frame: Frame
+    case: AquiferCase, wells: Sequence[Well], sensors: Sensors, frame: Frame, fineness: float = 1.0
 ) -> tuple[Domain, HeadElements, list[str]]:
-    """Also returns any notes on the map."""
+    """The mesh, its elements, and any notes on the map.
+
+    A `fineness` of 2 or 4 quarters each cell of the first mesh once or twice. One of 0.5 gives
+    cells about twice as large. The elements' degree is the same for all.
+    """
     keys = case.domain
+    if keys.mesh and fineness < 1:
+        raise InputError(f"domain.mesh: {keys.mesh} cannot be made coarser.")
+    scale = max(1 / fineness, 1.0)
     spots = {
         "well": np.reshape([[well.x, well.y] for well in wells], (-1, 2)),
         "observations": sensors.places,
@@ -78,7 +85,7 @@ def build_domain(
         with blaming("domain.outline"):
             rings, numbers = check_rings(given)
         size, degree = sizing(shapely.Polygon(rings[0], rings[1:]).area, 25)
-        meshed = mesh_outline(rings, Sizing(size, GRADING[degree], cores))
+        meshed = mesh_outline(rings, Sizing(scale * size, scale * GRADING[degree], cores))
         edges = dict(zip(map(str, numbers), meshed.edges.values(), strict=True))
         domain = Domain(meshed.mesh, edges)
     else:
@@ -92,8 +99,10 @@ def build_domain(
         reach = _reach(case, places, sensors.time.max(), frame)
         domain = mesh_disc(
             min(20 * radius + reach, 1e7 * radius),
-            Sizing(size, GRADING[degree], cores, (centre, radius)),
+            Sizing(scale * size, scale * GRADING[degree], cores, (centre, radius)),
         )
+    if fineness > 1:
+        domain = refine_uniformly(domain, round(np.log2(fineness)))
     return domain, HeadElements(domain.mesh, degree), notes
 
 

@@ -30,8 +30,11 @@ MAX_SAMPLES_ALONG = 20_000
 MIN_LENGTH = 10.0  # m; a shorter flowline is in degrees or kilometres
 
 
-def build_ice(case: IceCase, path: Path, frame: Frame) -> IceBody:
-    """An end whose speed is "observed" stands still for now."""
+def build_ice(case: IceCase, path: Path, frame: Frame, fineness: float = 1.0) -> IceBody:
+    """The ice, with `fineness` times the first mesh's cells along each axis and through it.
+
+    An end whose speed is "observed" stands still for now.
+    """
     keys = case.geometry
     used, unused = ("ends", "sides") if keys.flowline is not None else ("sides", "ends")
     if getattr(case, unused).model_fields_set:
@@ -46,8 +49,17 @@ def build_ice(case: IceCase, path: Path, frame: Frame) -> IceBody:
         flowline = Flowline.read(keys.flowline, periodic=bool(keys.periodic), frame=frame)
     with blaming(path):
         if keys.flowline is None:
-            return _volume(case, frame)
-        return _section(case, flowline or _sampled_flowline(keys, frame), frame)
+            return _volume(case, frame, _scaled(keys.cells, fineness))
+        flowline = flowline or _sampled_flowline(keys, frame)
+        return _section(case, flowline, frame, _scaled(keys.cells, fineness))
+
+
+def _scaled(cells: list[int], fineness: float) -> list[int]:
+    if fineness == 1:
+        return cells
+    step = 1 if fineness > 1 else -1
+    counts = [round(n * fineness) if round(n * fineness) != n else n + step for n in cells]
+    return [max(count, 3) for count in counts[:-1]] + [max(counts[-1], 1)]
 
 
 def places_in(ice: IceBody, points: Array, frame: Frame) -> Places:
@@ -62,13 +74,13 @@ def places_in(ice: IceBody, points: Array, frame: Frame) -> Places:
     return Places(ice.positions(*points.T), frame=frame, along_line=along, rim=rim, spare=is_bare)
 
 
-def _section(case: IceCase, flowline: Flowline, frame: Frame) -> Section:
+def _section(case: IceCase, flowline: Flowline, frame: Frame, cells: list[int]) -> Section:
     ends: dict[str, End | None] = {}
     for name, end in case.ends:
         ends[name] = end
         if isinstance(end, EndTable):
             ends[name] = end.front() or Speed(end.speed if isinstance(end.speed, float) else 0.0)
-    along, through = case.geometry.cells
+    along, through = cells
     section = Section.of(flowline, (along, through), **ends)
     if case.geometry.width is None:
         return section
@@ -122,10 +134,10 @@ def _pixel_size(name: str, field: object, track: Track, frame: Frame) -> float:
         return raster.pixel_size(track.vertices[0], frame)
 
 
-def _volume(case: IceCase, frame: Frame) -> Volume:
+def _volume(case: IceCase, frame: Frame, cells: list[int]) -> Volume:
     keys = case.geometry
     assert keys.x and keys.y
-    footprint = rectangle(keys.x, keys.y, keys.cells, keys.periodic)
+    footprint = rectangle(keys.x, keys.y, cells, keys.periodic)
     columns = Places(dict(zip("xy", footprint.points.T, strict=True)), frame=frame)
     bed, surface = bed_and_surface(keys, columns, footprint)
 
@@ -141,7 +153,7 @@ def _volume(case: IceCase, frame: Frame) -> Volume:
                 places = columns.subset(on_side[has_ice])
                 velocity[has_ice] = _side_velocity(side, f"sides.{name}", places)
             sides[name] = Velocity(*velocity.T)
-    return Volume.over(footprint, bed, surface, keys.cells[2], sides)
+    return Volume.over(footprint, bed, surface, cells[2], sides)
 
 
 def _side_velocity(side: SideTable, key: str, places: Places) -> Array:
