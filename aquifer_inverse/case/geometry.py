@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,9 @@ import numpy as np
 import shapely
 
 from aquifer_inverse import physics
+from aquifer_inverse.case.detail import follow_fields
+from aquifer_inverse.case.lengths import follow_boundaries
+from aquifer_inverse.case.parameters import MeshPlaces
 from aquifer_inverse.case.schedules import level_series
 from aquifer_inverse.case.schema import AquiferCase, BoundaryKeys
 from aquifer_inverse.model.elements import HeadElements
@@ -21,6 +25,7 @@ from geobayes.case.maps import line_of, rings_of
 from geobayes.case.places import Places
 from geobayes.case.priors import Spread
 from geobayes.errors import blaming
+from geobayes.io import intake
 from geobayes.io.geo.crs import Frame
 from geobayes.io.sources import FieldTable
 from geobayes.io.text import find_name
@@ -34,15 +39,20 @@ GRADING = {1: 0.16, 2: 0.35}
 # Up to this many vertices away from wells, quadratic elements are the default.
 MAX_QUADRATIC_VERTICES = 4000
 CELLS_PER_RANGE = 6
+# A cell's size over the diffusion or leakage length, by the degree of the elements.
+SHARE_OF_LENGTH = {1: 0.3, 2: 1.0}
+# The most vertices that following the fields and those lengths may add, likewise.
+MAX_ADDED_VERTICES = {1: 60_000, 2: 30_000}
 
 
 def build_domain(
     case: AquiferCase, wells: Sequence[Well], sensors: Sensors, frame: Frame, fineness: float = 1.0
 ) -> tuple[Domain, HeadElements, list[str]]:
-    """The mesh, its elements, and any notes on the map.
+    """The mesh, its elements, and any notes on them and on the map.
 
     A `fineness` of 2 or 4 quarters each cell of the first mesh once or twice. One of 0.5 gives
-    cells about twice as large. The elements' degree is the same for all.
+    cells about twice as large. The elements' degree is the same for all. The user's own mesh
+    follows the case's detail only at a fineness above 1, where it is the measure of their mesh.
     """
     keys = case.domain
     if keys.mesh and fineness < 1:
@@ -78,6 +88,8 @@ def build_domain(
         if keys.cell_size:
             size, _ = sizing(domain.mesh.measures(domain.mesh.cells).sum(), 1)
         domain = refine(domain, Sizing(size, GRADING[degree], cores))
+        areas = domain.mesh.measures(domain.mesh.cells)
+        sizes = Sizing(float(np.sqrt(2 * np.average(areas, weights=areas))))
     elif keys.outline is not None:
         with blaming("domain.outline"):
             given = rings_of(keys.outline, frame)
@@ -85,7 +97,8 @@ def build_domain(
         with blaming("domain.outline"):
             rings, numbers = check_rings(given)
         size, degree = sizing(shapely.Polygon(rings[0], rings[1:]).area, 25)
-        meshed = mesh_outline(rings, Sizing(scale * size, scale * GRADING[degree], cores))
+        sizes = Sizing(scale * size, scale * GRADING[degree], cores)
+        meshed = mesh_outline(rings, sizes)
         edges = dict(zip(map(str, numbers), meshed.edges.values(), strict=True))
         domain = Domain(meshed.mesh, edges)
     else:
@@ -97,13 +110,48 @@ def build_domain(
         )
         size, degree = sizing(np.pi * radius**2, 10)
         reach = _reach(case, places, sensors.time.max(), frame)
-        domain = mesh_disc(
-            min(20 * radius + reach, 1e7 * radius),
-            Sizing(scale * size, scale * GRADING[degree], cores, (centre, radius)),
-        )
+        sizes = Sizing(scale * size, scale * GRADING[degree], cores, (centre, radius))
+        domain = mesh_disc(min(20 * radius + reach, 1e7 * radius), sizes)
+    is_own = keys.mesh or keys.cell_size or not keys.refine
+    if case.model_error.mesh and (fineness > 1 or not is_own):
+        with intake.recording():  # remarks on the files are made when the finished mesh reads them
+            domain, on_limits = _follow_case(case, domain, sizes, sensors, frame, degree, scale)
+        notes = notes + on_limits
     if fineness > 1:
         domain = refine_uniformly(domain, round(np.log2(fineness)))
     return domain, HeadElements(domain.mesh, degree), notes
+
+
+def _follow_case(
+    case: AquiferCase,
+    domain: Domain,
+    sizes: Sizing,
+    sensors: Sensors,
+    frame: Frame,
+    degree: int,
+    scale: float,
+) -> tuple[Domain, list[str]]:
+    """Refines for the lengths at boundaries and then for the fields, and notes what fell short."""
+    added = int(MAX_ADDED_VERTICES[degree] / scale**2)
+    most, is_short = domain.mesh.size + added, {}
+    # Faults in the case are reported when it is read on the finished mesh.
+    with contextlib.suppress(InputError):
+        if case.boundary and (case.given("leakage_resistance") or not case.aquifer.steady):
+            elements = HeadElements(domain.mesh, 1)
+            places = MeshPlaces.of(domain, elements, False, frame)
+            boundaries = build_boundaries(case, domain, places.dofs, elements)
+            share = scale * SHARE_OF_LENGTH[degree]
+            domain, is_short["the fall of the head beside its boundaries"] = follow_boundaries(
+                case, domain, boundaries, sensors, places.cells, share, most
+            )
+        domain, is_short["the detail of the aquifer's fields"] = follow_fields(
+            case, domain, sizes, frame, scale, most
+        )
+    return domain, [
+        f"The mesh does not fully resolve {what}, since that would add over {added} vertices."
+        for what in is_short
+        if is_short[what]
+    ]
 
 
 def _core(well: Well, sensors: Sensors) -> float:

@@ -12,11 +12,13 @@ from aquifer_inverse.model.elements import HeadElements
 from aquifer_inverse.model.parameters import cell_means
 from geobayes import InputError
 from geobayes.arrays import Array, Indices
+from geobayes.case.fields import FieldValue
 from geobayes.case.places import Places
 from geobayes.case.uncertainty import Quantity, Uncertainty
 from geobayes.io.geo.crs import Frame
 from geobayes.io.sources import FieldTable
 from geobayes.io.text import find_name
+from geobayes.mesh.cutting import JUMP
 from geobayes.mesh.domain import Domain
 
 QUANTITIES = (*physics.PROPERTIES, *physics.HEADS)
@@ -102,7 +104,7 @@ class Parameters:
             quantity = Quantity(name, mesh, places.vertices, not is_head, (low, high))
             key, field = case.centre(name) or ("", None)
             if isinstance(field, FieldTable) and field.zones and not is_head:
-                in_cells = quantity.values(key, field, places.cells)
+                quantity.values(key, field, places.cells)  # refuses zones that do not fit the mesh
                 if getattr(case.prior, name).is_single:
                     names = sorted({find_name(zone, domain.zones, "zone") for zone in field.zones})
                     if zone_names and names != zone_names:
@@ -114,11 +116,16 @@ class Parameters:
                     firsts = np.array([domain.zones[zone].argmax() for zone in names])
                     quantity = replace(quantity, zones=places.cells.subset(firsts))
                 else:
-                    to_cells, nodal = cell_means(mesh.cells, mesh.size), quantity.values(key, field)
-                    if key.endswith("median"):
-                        detail[name] = in_cells / np.exp(to_cells @ np.log(nodal))
-                    else:
-                        detail[name] = in_cells - to_cells @ nodal
+                    detail[name] = _beyond_nodes(quantity, key, field, places.cells)
+            elif case.model_error.mesh and isinstance(field, str | FieldTable) and not is_head:
+                # Vertices on the face of a wall cannot hold the values to both sides of it.
+                lost = _beyond_nodes(quantity, key, field, places.cells)
+                if key.endswith("median"):
+                    has_jump = np.abs(np.log(lost)).max() > JUMP
+                else:
+                    has_jump = np.abs(lost).max() > JUMP * np.ptp(quantity.values(key, field))
+                if has_jump:
+                    detail[name] = lost
             if given := case.given(name):
                 values[name] = quantity.values(*given, places.dofs if is_head else places.cells)
             quantities.append(quantity)
@@ -128,3 +135,12 @@ class Parameters:
         zones = np.argmax(members, axis=0) if members else None
         uncertainty = Uncertainty.of(quantities, case.prior, case.model_error)
         return cls(values, uncertainty, zones, zone_names, detail)
+
+
+def _beyond_nodes(quantity: Quantity, key: str, field: FieldValue, cells: Places) -> Array:
+    """What a prior's centre has in each cell and not at its corners: a factor, or else a term."""
+    in_cells, nodal = quantity.values(key, field, cells), quantity.values(key, field)
+    to_cells = cell_means(quantity.mesh.cells, quantity.mesh.size)
+    if key.endswith("median"):
+        return in_cells / np.exp(to_cells @ np.log(nodal))
+    return in_cells - to_cells @ nodal

@@ -11,10 +11,12 @@ from geobayes.case.fields import evaluate
 from geobayes.case.maps import is_vector, line_of
 from geobayes.case.places import Places
 from geobayes.errors import blaming
+from geobayes.io import intake
 from geobayes.io.geo.crs import Frame
 from geobayes.io.geo.formats import is_raster
 from geobayes.io.geo.raster_files import open_raster
 from geobayes.io.sources import DataFile, FieldTable
+from icesheet_inverse.case.columns import along_flowline, over_rectangle
 from icesheet_inverse.case.elevations import bed_and_surface, margin
 from icesheet_inverse.case.schema import EndTable, Geometry, IceCase, SideTable
 from icesheet_inverse.case.velocity_maps import raster_axes
@@ -28,6 +30,8 @@ from icesheet_inverse.model.volume import BARE, Volume, rectangle
 
 MAX_SAMPLES_ALONG = 20_000
 MIN_LENGTH = 10.0  # m; a shorter flowline is in degrees or kilometres
+# By the axes of the footprint: how many times the user's columns a finer mesh takes for detail.
+MAX_FACTOR_FOR_DETAIL = {1: 8, 2: 2}
 
 
 def build_ice(case: IceCase, path: Path, frame: Frame, fineness: float = 1.0) -> IceBody:
@@ -49,12 +53,34 @@ def build_ice(case: IceCase, path: Path, frame: Frame, fineness: float = 1.0) ->
         flowline = Flowline.read(keys.flowline, periodic=bool(keys.periodic), frame=frame)
     with blaming(path):
         if keys.flowline is None:
-            return _volume(case, frame, _scaled(keys.cells, fineness))
+            return _volume(case, frame, _cells(case, None, frame, fineness))
         flowline = flowline or _sampled_flowline(keys, frame)
-        return _section(case, flowline, frame, _scaled(keys.cells, fineness))
+        cells = _cells(case, flowline, frame, fineness)
+        if keys.surface is not None and cells[0] != keys.cells[0]:
+            flowline = _resampled(keys, flowline, cells[0], frame)
+        return _section(case, flowline, frame, cells)
+
+
+def _cells(case: IceCase, flowline: Flowline | None, frame: Frame, fineness: float) -> list[int]:
+    """Along each axis, and then through the ice."""
+    keys = case.geometry
+    is_own = "cells" in keys.model_fields_set
+    if not case.model_error.mesh or (is_own and fineness <= 1):
+        return _scaled(keys.cells, fineness)
+    if flowline is None:
+        needed = over_rectangle(case, frame)
+    else:
+        needed = [along_flowline(case, flowline, frame)]
+    if not is_own:
+        return _scaled([*needed, keys.cells[-1]], fineness)
+    # The finer mesh is the measure of the user's, so it must see the detail that theirs misses.
+    *scaled, layers = _scaled(keys.cells, fineness)
+    most = MAX_FACTOR_FOR_DETAIL[len(needed)] * np.array(keys.cells[:-1])
+    return [*np.maximum(scaled, np.minimum(needed, most)).tolist(), layers]
 
 
 def _scaled(cells: list[int], fineness: float) -> list[int]:
+    """A count that rounding would leave as it is changes by one, down to the least allowed."""
     if fineness == 1:
         return cells
     step = 1 if fineness > 1 else -1
@@ -125,6 +151,21 @@ def _sampled_flowline(keys: Geometry, frame: Frame) -> Flowline:
             "upstream. Set geometry.reverse = true; or false, to take it as it is."
         )
     return dataclasses.replace(line, track=track)
+
+
+def _resampled(keys: Geometry, line: Flowline, count: int, frame: Frame) -> Flowline:
+    """The same stretch of ice, with its fields read at the columns of `count` cells."""
+    assert line.track is not None
+    x = np.linspace(line.x[0], line.x[-1], count + 1)
+    places = Places({"x": x}, frame=frame, along_line=line.track.at(x))
+    with intake.recording():  # the first sampling has made the remarks on these files
+        bed, surface = bed_and_surface(keys, places, Grid.of([x], [False]))
+    # The ends stay as they were, and no new gap by a margin may cut the ice in two.
+    is_kept = surface - bed < BARE
+    is_kept[[0, -1]] = True
+    bed = np.where(is_kept, np.interp(x, line.x, line.bed), bed)
+    surface = np.where(is_kept, np.interp(x, line.x, line.surface), surface)
+    return dataclasses.replace(line, x=x, bed=bed, surface=surface)
 
 
 def _pixel_size(name: str, field: object, track: Track, frame: Frame) -> float:

@@ -60,6 +60,11 @@ def edge_ends(keys: Indices) -> Indices:
     return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=-1)
 
 
+def longest_sides(corners: Array) -> Array:
+    """Of each triangle, from the points of its corners."""
+    return np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).max(axis=1)
+
+
 def submesh(mesh: NodeMesh, cells: Indices | slice) -> NodeMesh:
     """These cells alone, in their order."""
     vertices, corners = np.unique(mesh.cells[cells], return_inverse=True)

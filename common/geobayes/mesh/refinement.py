@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from geobayes.arrays import Array, Indices
+from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError
 from geobayes.mesh.domain import SIDES, Domain, edge_ends, edge_keys
 from geobayes.mesh.nodes import NodeMesh
@@ -85,6 +86,16 @@ def refine(domain: Domain, sizing: Sizing) -> Domain:
     Returns:
         A domain with the same named edges, lines and zones. It is numbered anew.
     """
+    return _bisected(domain, lambda centres, longest, _: longest > 1.7 * sizing.at(centres))
+
+
+def bisect(domain: Domain, pieces: Indices) -> Domain:
+    """Halves longest sides until each cell is in at least its number of `pieces`."""
+    return _bisected(domain, lambda _, __, parent: (np.bincount(parent) < pieces)[parent])
+
+
+def _bisected(domain: Domain, is_too_large: Callable[[Array, Array, Indices], Mask]) -> Domain:
+    """The test is given the cells' centres, their longest sides, and the cells they came from."""
     points = domain.mesh.points
     cells = domain.mesh.cells
     edges = dict(domain.edges)
@@ -95,7 +106,7 @@ def refine(domain: Domain, sizing: Sizing) -> Domain:
     while True:
         sides = cells[:, [[1, 2], [2, 0], [0, 1]]]  # each faces the corner of its number
         lengths = np.linalg.norm(points[sides[..., 0]] - points[sides[..., 1]], axis=-1)
-        too_large = lengths.max(axis=1) > 1.7 * sizing.at(points[cells].mean(axis=1))
+        too_large = is_too_large(points[cells].mean(axis=1), lengths.max(axis=1), parent)
         (marked,) = np.nonzero(too_large | np.isin(edge_keys(sides), split).any(axis=1))
         if len(marked) == 0:
             break

@@ -1,0 +1,66 @@
+"""Making a mesh follow the detail of the aquifer's fields."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from aquifer_inverse import physics
+from aquifer_inverse.case.schema import AquiferCase
+from geobayes.arrays import Array
+from geobayes.case.fields import probe
+from geobayes.case.places import Places
+from geobayes.io.geo.crs import Frame
+from geobayes.mesh import Domain, Sizing
+from geobayes.mesh.fitting import fit_to_fields
+
+TOLERANCE = 0.03  # of a property's mean around a cell, against its value at the centre
+MAX_SHRINKING = 64  # of a cell's sides
+MIN_PIXELS = 2  # of a raster; a cell with no longer side is not halved
+FAR = 10  # radii of the area with wells and sensors, beyond which detail is ignored
+SMALL_RECHARGE = 1e-4  # m/d; below it, recharge is compared by differences and not by ratios
+
+
+def follow_fields(
+    case: AquiferCase, domain: Domain, sizing: Sizing, frame: Frame, scale: float, most: int
+) -> tuple[Domain, bool]:
+    """The refined domain, and whether the limit of `most` vertices cut that short.
+
+    `sizing` is the one that made the domain. A `scale` of 2 asks for cells twice as large.
+    """
+    varying: dict[str, tuple[Any, Callable[[Array], Array]]] = {}
+    pixels = []
+    for name in physics.PROPERTIES:
+        for key, field in filter(None, (case.given(name), case.centre(name))):
+            if isinstance(field, float) or getattr(field, "zones", None):
+                continue
+            pixels.append(probe(field, key, _places(domain.mesh.points, frame)).spacing)
+            varying[key] = field, _signed_log if name == "recharge" else np.log
+    if not varying:
+        return domain, False
+
+    def radii(points: Array) -> Array:
+        centre, radius = sizing.focus or (points[0], np.inf)
+        return np.hypot(*(points - centre).T) / radius
+
+    def logarithms(points: Array) -> Array:
+        places = _places(points, frame)
+        with np.errstate(all="ignore"):
+            logs = np.array(
+                [log(probe(f, key, places).values) for key, (f, log) in varying.items()]
+            )
+        return np.where(np.isfinite(logs) & (radii(points) < FAR), logs, np.nan)
+
+    def smallest(points: Array) -> Array:
+        share = np.maximum(radii(points), 1) ** 3 / MAX_SHRINKING
+        return np.maximum(share * sizing.largest, MIN_PIXELS * scale * min(pixels))
+
+    return fit_to_fields(domain, logarithms, smallest, TOLERANCE * scale**2, most)
+
+
+def _places(points: Array, frame: Frame) -> Places:
+    return Places({"x": points[:, 0], "y": points[:, 1]}, frame=frame)
+
+
+def _signed_log(recharge: Array) -> Array:
+    return np.arcsinh(recharge / SMALL_RECHARGE)
