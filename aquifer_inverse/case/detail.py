@@ -1,6 +1,7 @@
 """Making a mesh follow the detail of the aquifer's fields."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from geobayes.arrays import Array
 from geobayes.case.fields import probe
 from geobayes.case.places import Places
 from geobayes.io.geo.crs import Frame
+from geobayes.io.geo.formats import is_raster
 from geobayes.mesh import Domain, Sizing
 from geobayes.mesh.fitting import fit_to_fields
 
@@ -43,19 +45,22 @@ def follow_fields(
         centre, radius = sizing.focus or (points[0], np.inf)
         return np.hypot(*(points - centre).T) / radius
 
-    def logarithms(points: Array) -> Array:
-        places = _places(points, frame)
-        with np.errstate(all="ignore"):
-            logs = np.array(
-                [log(probe(f, key, places).values) for key, (f, log) in varying.items()]
-            )
+    def logarithms(keys: list[str], points: Array) -> Array:
+        logs, places = np.full((max(len(keys), 1), len(points)), np.nan), _places(points, frame)
+        for row, key in enumerate(keys):
+            field, log = varying[key]
+            with np.errstate(all="ignore"):
+                logs[row] = log(probe(field, key, places).values)
         return np.where(np.isfinite(logs) & (radii(points) < FAR), logs, np.nan)
 
     def smallest(points: Array) -> Array:
         share = np.maximum(radii(points), 1) ** 3 / MAX_SHRINKING
         return np.maximum(share * sizing.largest, MIN_PIXELS * scale * min(pixels))
 
-    return fit_to_fields(domain, logarithms, smallest, TOLERANCE * scale**2, most)
+    # A table is linear between its rows, and too slow to read for the many looks that jumps take.
+    sharp = [key for key, (f, _) in varying.items() if isinstance(f, str) or is_raster(f.file)]
+    fields, jumping = partial(logarithms, list(varying)), partial(logarithms, sharp)
+    return fit_to_fields(domain, fields, jumping, smallest, TOLERANCE * scale**2, most)
 
 
 def _places(points: Array, frame: Frame) -> Places:

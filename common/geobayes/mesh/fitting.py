@@ -16,13 +16,19 @@ _ROUNDS = 14
 
 
 def fit_to_fields(
-    domain: Domain, fields: Fields, smallest: Callable[[Array], Array], tolerance: float, most: int
+    domain: Domain,
+    fields: Fields,
+    jumping: Fields,
+    smallest: Callable[[Array], Array],
+    tolerance: float,
+    most: int,
 ) -> tuple[Domain, bool]:
     """Cuts cells at the fields' jumps, and halves those whose centres still misstate a field.
 
     Args:
         domain: The first domain. It is returned as it is if it fits already.
         fields: The logarithms of the fields, at rows of x and y.
+        jumping: Those of them in which to look for jumps, which takes many more calls.
         smallest: The length, in m, below which a cell at each of such rows is not halved.
         tolerance: The share by which a field's arithmetic or harmonic mean around a cell may
             differ from its value at the centre.
@@ -34,7 +40,7 @@ def fit_to_fields(
     uncut, is_short = domain, False
     for remaining in reversed(range(_ROUNDS)):
         # Halving a cut mesh would multiply its thin cells, so each round cuts anew.
-        cut, parent, on_jump = cut_at_jumps(uncut, fields, most)
+        cut, parent, on_jump = cut_at_jumps(uncut, jumping, most)
         is_thin = on_jump[cut.mesh.cells].all(axis=1) & (
             aspects(cut.mesh.points[cut.mesh.cells]) > MAX_ASPECT
         )
