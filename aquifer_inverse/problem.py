@@ -11,6 +11,7 @@ from aquifer_inverse.case.geometry import build_boundaries, build_domain
 from aquifer_inverse.case.locations import Locations
 from aquifer_inverse.case.parameters import MeshPlaces, Parameters, check_quantities
 from aquifer_inverse.case.predictions import further_sensors
+from aquifer_inverse.case.readings import QUANTITIES
 from aquifer_inverse.case.schema import AquiferCase
 from aquifer_inverse.case.survey import Survey
 from aquifer_inverse.case.wells import wells_of
@@ -18,15 +19,25 @@ from aquifer_inverse.model.aquifer_model import AquiferModel
 from aquifer_inverse.model.sensors import Sensors
 from aquifer_inverse.model.site import Site, changes
 from aquifer_inverse.report.output import Reporter
-from geobayes import FilterSettings, Gaussian, Groups, InputError, Layout, Posterior
+from geobayes import FilterSettings, Gaussian, Groups, InputError, Layout, Model, Posterior
+from geobayes.arrays import Array
 from geobayes.case.maps import frame_of
+from geobayes.case.outputs import Outputs
 from geobayes.case.priors import PriorPlan
+from geobayes.case.readings import Readings
 from geobayes.case.schema import load_case
 from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem, Purpose
 from geobayes.errors import blaming
 from geobayes.mesh.domain import adjacency
+from geobayes.model_error.points import rms
+from geobayes.report.advice import Suspects
+from geobayes.report.estimate import Estimate
+from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
+
+# A mesh up to this size is measured against one with four times its cells.
+MAX_DOUBLED_UNKNOWNS = 30_000
 
 
 class AquiferProblem(Problem):
@@ -39,43 +50,57 @@ class AquiferProblem(Problem):
         with blaming(path):
             self.frame = frame = frame_of(case, case.domain)
             sites = Locations.read(case.sites, frame)
-            wells = wells_of(case, sites)
+            self._wells = wells = wells_of(case, sites)
         sites = sites.with_wells(wells)
         self.survey = survey = Survey.of_readings(case, sites, wells)
         self.notes = survey.readings.notes(case.observations.sigma) + survey.notes
-        self.unbounded = case.domain.outline is None and case.domain.mesh is None
+        keys = case.domain
+        self.unbounded = keys.outline is None and keys.mesh is None
+        self.has_default_mesh = not (keys.mesh or keys.cell_size or keys.degree) and keys.refine
+        self.mesh_advice = (
+            f"For a finer mesh, {'lower' if keys.cell_size else 'set'} domain.cell_size."
+        )
         with blaming(path):
             check_quantities(case)
             self._check_unbounded()
-            further, self.predictions = further_sensors(case, sites, survey.rows.places[0])
-            self._further = further
-            sensors = Sensors.join([survey.rows, *further])
-            domain, elements, map_notes = build_domain(case, wells, sensors, frame)
-            self.notes += map_notes
-            places = MeshPlaces.of(domain, elements, self.unbounded, frame)
-            parameters = Parameters.of(case, domain, places)
-            self.uncertainty, self._zone_names = parameters.uncertainty, parameters.zone_names
-            is_leaky = case.given("leakage_resistance")  # then the far field settles by itself
-            self.site = Site(
-                elements,
-                parameters.values,
-                wells,
-                build_boundaries(case, domain, places.dofs, elements),
-                case.aquifer.steady,
-                domain.edges["far"] if self.unbounded and not is_leaky else np.empty((0, 2), int),
-                parameters.zones,
-                parameters.detail,
-            )
-            self.site.at_wells  # noqa: B018 - it refuses a well outside the domain
-            self._settle_heads()
+            self._further, self.predictions = further_sensors(case, sites, survey.rows.places[0])
+            self.build_mesh()
             self.verbs = self._verbs(purpose)
-            self.process_noise = self._process_noise(places)
-            for sensors in further:
+            for sensors in self._further:
                 sensors.check(self.site)
         survey.both_at_every_row.check(self.site)
         if "invert" in self.verbs:
-            survey.readings.noise(case.observations)  # refuses bad sigmas before any solve
+            survey.readings.stated_noise(case.observations)  # refuses bad sigmas before any solve
             self._check_signs()
+
+    @property
+    def readings(self) -> Readings:
+        return self.survey.readings
+
+    def build_mesh(self) -> None:
+        case, frame = self.case, self.frame
+        sensors = Sensors.join([self.survey.rows, *self._further])
+        domain, elements, notes = build_domain(case, self._wells, sensors, frame, self.fineness)
+        places = MeshPlaces.of(domain, elements, self.unbounded, frame)
+        parameters = Parameters.of(case, domain, places)
+        self.uncertainty, self._zone_names = parameters.uncertainty, parameters.zone_names
+        is_leaky = case.given("leakage_resistance")  # then the far field settles by itself
+        self.site = Site(
+            elements,
+            parameters.values,
+            self._wells,
+            build_boundaries(case, domain, places.dofs, elements),
+            case.aquifer.steady,
+            domain.edges["far"] if self.unbounded and not is_leaky else np.empty((0, 2), int),
+            parameters.zones,
+            parameters.detail,
+        )
+        self.site.at_wells  # noqa: B018 - it refuses a well outside the domain
+        self.notes = list(dict.fromkeys([*self.notes, *notes, *self._settle_heads()]))
+        self.process_noise = self._process_noise(places)
+
+    def yardstick_ratios(self) -> Sequence[float]:
+        return [2.0] if self.site.elements.size <= MAX_DOUBLED_UNKNOWNS else [0.5, 2.0]
 
     def _check_unbounded(self) -> None:
         case = self.case
@@ -85,8 +110,12 @@ class AquiferProblem(Problem):
                 "Give it leakage_resistance, or a [domain] with a fixed head or a river."
             )
 
-    def _settle_heads(self) -> None:
-        """Heads need a level to stand at. Where only drawdown is read, zero will do."""
+    def _settle_heads(self) -> list[str]:
+        """Heads need a level to stand at. Where only drawdown is read, zero will do.
+
+        Returns:
+            A note, if that matters.
+        """
         site, values = self.site, dict(self.site.values)
         reads_heads = "head" in self.survey.readings.quantity
         is_driven = (
@@ -97,14 +126,14 @@ class AquiferProblem(Problem):
         )
         if "leakage_resistance" in values:
             if values.keys() & {"leakage_head", "initial_head"}:
-                return
+                return []
             if reads_heads or is_driven or site.boundaries:
                 raise InputError(
                     "aquifer.leakage_head is missing. Give the head of the layer that leaks, or "
                     "an initial_head."
                 )
         elif ("initial_head" in values and not site.steady) or self._has_outlets():
-            return
+            return []
         elif (
             site.steady
             or is_driven
@@ -118,8 +147,8 @@ class AquiferProblem(Problem):
                 f"leakage{'' if site.steady else '; or give initial_head a value'}."
             )
         self.site = dataclasses.replace(site, values=values | {"initial_head": 0.0})
-        if "head" in self.survey.readings.table:
-            self.notes.append("Nothing sets the level of the heads, so they start at 0.")
+        note = "Nothing sets the level of the heads, so they start at 0."
+        return [note] if "head" in self.survey.readings.table else []
 
     def _has_outlets(self) -> bool:
         """Whether every connected piece of the domain has a fixed head or a river."""
@@ -148,7 +177,7 @@ class AquiferProblem(Problem):
     def _check_signs(self) -> None:
         """Drawdown written as a change of head would be fitted, and by an absurd conductivity."""
         readings, keys = self.survey.readings, self.case.observations
-        white = (readings.values / readings.noise(keys).sd())[readings.quantity == "drawdown"]
+        white = (readings.values / readings.stated_noise(keys).sd)[readings.quantity == "drawdown"]
         extracts = all(
             (np.cumsum(changes(w.rate)[1]) >= 0).all() and not w.before_start
             for w in self.site.wells
@@ -189,7 +218,10 @@ class AquiferProblem(Problem):
         solves = unknowns * (1500 + 300 * runs)
         if "invert" not in self.verbs:
             return solves
-        derivatives = 4000 * unknowns * runs * (self.case.inference.method == "laplace")
+        case = self.case
+        # Whatever the method, errors are learnt at a MAP.
+        finds_map = case.inference.method == "laplace" or case.model_error.counts_any_default
+        derivatives = 4000 * unknowns * runs * finds_map
         return (
             2 * solves
             + derivatives
@@ -200,38 +232,99 @@ class AquiferProblem(Problem):
         model = AquiferModel(self.site, self.survey.both_at_every_row, Layout([], groups.comm))
         return Reporter(model, self.survey, self.unbounded).of_forward_run
 
+    def gauge(self, output: RunOutput) -> tuple[Array, Array, float]:
+        survey, table = self.survey, output.tables["predicted.csv"]
+        drawdown = table["predicted_drawdown"]
+        names = [name for name in QUANTITIES if name in survey.readings.table]
+        names = names or ["drawdown" if np.nanmax(np.abs(drawdown)) else "head"]
+        values = np.concatenate([np.take(table[f"predicted_{n}"], survey.placed) for n in names])
+        rows, quantity = np.tile(survey.placed, len(names)), np.repeat(names, len(survey.placed))
+        signal = rms(np.take(drawdown, survey.placed))
+        if "head" in names:  # what drives the flow shows over the whole domain
+            fields = output.meshes["aquifer"].fields
+            signal = max(
+                signal,
+                float(np.std(values[quantity == "head"])),
+                float(fields["initial_head"].std()),
+            )
+        return values, survey.readings.sigmas(self.case.observations, rows, quantity), signal
+
+    def model(self, layout: Layout, typical: Array) -> Model:
+        return AquiferModel(self.site, self._outputs()[1], layout, typical=typical)
+
+    def _outputs(self) -> tuple[Outputs, Sensors]:
+        survey, further = self.survey, sum(len(sensors.time) for sensors in self._further)
+        is_placed = np.isin(np.arange(len(survey.readings.table)), survey.placed)
+        outputs = Outputs.of(survey.readings, further, is_placed & self.predicts_blanks)
+        blanks = survey.at_cells(outputs.blank_rows, outputs.blank_quantity)
+        return outputs, Sensors.join([survey.sensors, *self._further, blanks])
+
     def inversion(self, groups: Groups) -> Inversion:
-        case, readings, sensors = self.case, self.survey.readings, self.survey.sensors
-        priors = self.uncertainty.build(groups.comm)
+        case, readings = self.case, self.readings
+        priors, (outputs, sensors) = self.uncertainty.build(groups.comm), self._outputs()
         prior = priors.inferred
-        model = AquiferModel(self.site, sensors, prior.layout, typical=prior.mean)
+        model = AquiferModel(self.site, self.survey.sensors, prior.layout, typical=prior.mean)
 
-        def model_of(sensors: Sensors, law: Gaussian) -> AquiferModel:
-            if law is prior:
-                return model.observing(sensors)
-            return AquiferModel(self.site, sensors, law.layout, typical=law.mean)
+        def of_outputs(law: Gaussian) -> Model:
+            if law is not prior:
+                return self.model(law.layout, law.mean)
+            return model if len(sensors.time) == model.data_size else model.observing(sensors)
 
-        _, models = priors.models(
-            model_of,
-            sensors,
-            Sensors.join([sensors, *self._further]) if self.predictions.units else None,
-        )
-        settings = FilterSettings(
-            localisation=self.uncertainty.localisation,
-            restart=bool(case.inference.restart) or self.site.steady,
-        )
+        models = priors.models(of_outputs)
+        quantity = np.where(sensors.river >= 0, "flow", np.take(QUANTITIES, sensors.is_drawdown))
+        tests = sensors.test if len(self.site.tests) > 1 else np.full(len(quantity), "")
+        sources = np.full(sensors.places.shape, np.nan)
+        for test in filter(None, np.unique(tests)):
+            well, *others = (well for well in self._wells if well.test in (test, None))
+            if not others:
+                sources[(tests == test) & sensors.is_drawdown] = well.x, well.y
+        points = outputs.points(quantity, sensors.places, sensors.time, tests, sources)
+        unknowns = self.unknowns(outputs, points, groups.comm)
+        settings = FilterSettings(restart=bool(case.inference.restart) or self.site.steady)
         if self.process_noise:
             noise = model.state_noise(self.process_noise.build(groups.comm))
             # The noise enters once in a window, so windows are kept short.
             settings = dataclasses.replace(settings, process_noise=noise, windows=50)
-        at_every_row = model.observing(self.survey.both_at_every_row)
-        reporter = Reporter(at_every_row, self.survey, self.unbounded)
-        zones, draws = self._zone_names, case.inference.draws
+            # It states the model's error, which a fit without it would take for an unstated one.
+            unknowns = dataclasses.replace(unknowns, discrepancy=False)
+
+        def describe(estimate: Estimate) -> RunOutput:
+            assert isinstance(models.accurate, AquiferModel)
+            at_every_row = models.accurate.observing(self.survey.both_at_every_row)
+            reporter = Reporter(at_every_row, self.survey, self.unbounded)
+            implied = Implied(estimate.joint, self.uncertainty.left_to_error)
+            return reporter.of_inversion(
+                estimate, implied, outputs, self._zone_names, case.inference.draws
+            )
+
         return Inversion(
             Posterior(model, prior, readings.noise(case.observations), readings.values),
             models,
+            outputs,
+            unknowns,
+            self.uncertainty,
             self.predictions,
-            readings.neighbours,
-            lambda estimate: reporter.of_inversion(estimate, zones, draws),
+            describe,
+            self._suspects(),
             settings,
         )
+
+    def _suspects(self) -> Suspects:
+        case, causes = self.case, []
+        if case.given("specific_yield"):
+            causes.append("delayed yield")
+        elif not (case.given("leakage_resistance") or case.aquifer.steady):
+            causes.append("leakage (aquifer.leakage_resistance)")
+        has_field = case.prior.conductivity and not case.prior.conductivity.is_single
+        causes.append(
+            "layers" if has_field else "a conductivity that varies (a range for its prior)"
+        )
+        causes.append("a boundary" if self.unbounded else "a wrong boundary")
+        causes.append("a wrong rate" if self._wells else "a wrong recharge")
+        sign = "Check the sign of the readings, and of the boundaries' values."
+        if self._wells:
+            sign = (
+                "Check the sign of the wells' rate, which is positive for extraction; and that of "
+                "the readings, since drawdown is positive where the head falls."
+            )
+        return Suspects(f"{', '.join(causes)} or a drifting sensor", sign)

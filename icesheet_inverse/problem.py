@@ -1,5 +1,6 @@
 """From an ice case file to the problem that it describes."""
 
+import functools
 import pickle
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,27 +8,35 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 
-from geobayes import FilterSettings, Groups, InputError, Posterior
+from geobayes import Groups, InputError, Layout, Model, Posterior
 from geobayes.arrays import Array
 from geobayes.case.fields import evaluate
 from geobayes.case.maps import frame_of
-from geobayes.case.priors import MAX_LOG_SD
+from geobayes.case.outputs import Outputs
+from geobayes.case.priors import MAX_LOG_SD, Spread
+from geobayes.case.readings import Readings
 from geobayes.case.schema import load_case
 from geobayes.case.uncertainty import Quantity, Uncertainty
 from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem, Purpose
 from geobayes.errors import blaming
+from geobayes.model_error.points import rms
+from geobayes.report.advice import Suspects
+from geobayes.report.estimate import Estimate
+from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
 from icesheet_inverse.case.geometry import build_ice, places_in
 from icesheet_inverse.case.predictions import further_sensors
-from icesheet_inverse.case.schema import IceCase
+from icesheet_inverse.case.schema import RATE_FACTOR_RANGES, RATE_FACTOR_SD, IceCase
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.case.velocity_maps import sample_velocity
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import Speed, Velocity
 from icesheet_inverse.model.glacier import Glacier
 from icesheet_inverse.model.moving_bed import BED_CHANGE
+from icesheet_inverse.model.sensors import QUANTITIES, Sensors
 from icesheet_inverse.physics import PIVOT_STRESS, FlowLaw, SlidingLaw, glen_flow, linear_sliding
+from icesheet_inverse.report.implied import implied_bed
 from icesheet_inverse.report.output import Reporter
 
 # Beta is a logarithm, so a value past this is a drag coefficient given in its place.
@@ -35,6 +44,9 @@ MAX_BETA = 40.0
 # Strain rates at 100 kPa, in 1/a. Real ice lies between 1e-4 and 1, and a rate factor
 # given per second falls below the lower limit.
 PLAUSIBLE_STRAIN_RATES = (1e-7, 1e5)
+# By dimension. A mesh up to this size is measured against a finer one, and any other against a
+# coarser one.
+MAX_UNKNOWNS_FOR_FINER = {2: 30_000, 3: 6000}
 
 
 class IceProblem(Problem):
@@ -58,22 +70,57 @@ class IceProblem(Problem):
         self.notes = []
         with blaming(path):
             self.frame = frame = frame_of(case, case.geometry)
-        self.ice = ice = build_ice(case, path, frame)
-        self.frozen = case.sliding.law == "none"
+        self._path, self.frozen = path, case.sliding.law == "none"
+        self.has_default_mesh = "cells" not in case.geometry.model_fields_set
+        self._build_ice()
+        ice = self.ice
+        self.places = ice.footprint.points[ice.covered]  # where `forward` predicts, with no survey
+        self.finer_ratio = 2.0 if ice.footprint.dimension == 1 else 1.5
         with blaming(path):
-            quantities = self._quantities()
-            self.rate_factor = self._rate_factor(quantities["rate_factor"])
-            self.drag_coefficient = self._drag_coefficient(quantities["beta"])
-            self.uncertainty = Uncertainty.of([*quantities.values()], case.prior, case.model_error)
             self.further, self.predictions = further_sensors(case, ice, frame)
             self._check_map()
         self.survey = self._survey(path)
         with blaming(path):
-            self._set_observed_ends()
+            self.notes += self._set_observed_ends()
             self.verbs = self._verbs(purpose)
         if self.survey and case.observations and "invert" in self.verbs:
-            self.survey.readings.noise(case.observations)  # refuses bad sigmas before any solve
+            self.survey.readings.stated_noise(case.observations)  # refuses bad sigmas at once
         self._take_notes()
+
+    @property
+    def readings(self) -> Readings:
+        assert self.survey is not None
+        return self.survey.readings
+
+    def _build_ice(self) -> None:
+        case, self.ice = self.case, build_ice(self.case, self._path, self.frame, self.fineness)
+        axes = self.ice.footprint.points.T
+        cells = [len(np.unique(axis)) - 1 for axis in axes] + [self.ice.layers]
+        self.mesh_advice = f"For a finer mesh, raise geometry.cells from {cells}."
+        with blaming(self._path):
+            quantities = self._quantities()
+            self.rate_factor = self._rate_factor(quantities["rate_factor"])
+            self.drag_coefficient = self._drag_coefficient(quantities["beta"])
+            errors = case.model_error
+            if errors.rate_factor is None:
+                thickness = float(self.ice.thickness[self.ice.thickness > 0].mean())
+                ranges = [thickness * count for count in RATE_FACTOR_RANGES]
+                spread = Spread.model_construct(sd=RATE_FACTOR_SD, range=ranges)
+                errors = errors.model_copy(update={"rate_factor": spread})
+            self.uncertainty = Uncertainty.of([*quantities.values()], case.prior, errors)
+
+    def build_mesh(self) -> None:
+        self._build_ice()
+        self._set_observed_ends()
+        if "invert" in self.verbs:
+            lows, highs = self._outputs()[1].boxes(self.ice.footprint)
+            # On another mesh, a margin moves a little.
+            has_ice = self.ice.has_ice(lows) | (lows != highs).any(axis=1)
+            self.reaches = None if has_ice.all() else has_ice
+
+    def yardstick_ratios(self) -> Sequence[float]:
+        is_small = self.ice.unknowns <= MAX_UNKNOWNS_FOR_FINER[self.ice.body.dimension]
+        return [self.finer_ratio if is_small else 1 / self.finer_ratio]
 
     def _check_map(self) -> None:
         ice = self.ice
@@ -97,8 +144,9 @@ class IceProblem(Problem):
         self.notes.append(note)
         return Survey.of(table, self.ice, self.frame)
 
-    def _set_observed_ends(self) -> None:
-        ice = self.ice
+    def _set_observed_ends(self) -> list[str]:
+        """Returns a note on each."""
+        ice, notes = self.ice, []
         for name, end in self.case.ends:
             if getattr(end, "speed", None) == "observed":
                 (column,) = ice.footprint.side(name)
@@ -109,7 +157,8 @@ class IceProblem(Problem):
                         "Give a number."
                     )
                 ice.ends[name] = Speed(speed)
-                self.notes.append(f"The {name} end moves at the observed {speed:.4g} m/a.")
+                notes.append(f"The {name} end moves at the observed {speed:.4g} m/a.")
+        return notes
 
     def _quantities(self) -> dict[str, Quantity]:
         ice = self.ice
@@ -207,6 +256,8 @@ class IceProblem(Problem):
             return solvers(1, many=False)
         # The MAP search holds three matrices, and the accurate model has its own.
         accurate = solvers(1, many=True) if self.case.model_error.stated else 0.0
+        if not self.case.model_error.stated:  # what is uncertain by default joins the search
+            sizes["parameters"] += sum(plan.size for plan in self.uncertainty.left_to_error)
         return solvers(3, many=True) + accurate + memory.of_method(self.case.inference, sizes, 0)
 
     def glacier(self, comm: MPI.Intracomm) -> Glacier:
@@ -223,31 +274,86 @@ class IceProblem(Problem):
     def simulation(self, groups: Groups) -> Callable[[], RunOutput]:
         assert self.drag_coefficient is not None
         glacier = self.glacier(groups.comm)
-        reporter = Reporter(glacier, self.survey, None if self.frozen else self.drag_coefficient)
+        places = self.survey.places if self.survey else self.places
+        if self.fineness != 1:  # on another mesh, a margin moves a little
+            has_ice = ~np.isnan(places[:, 0])
+            has_ice[has_ice] = self.ice.has_ice(places[has_ice])
+            places = np.where(has_ice[:, None], places, np.nan)
+        stated = None if self.frozen else self.drag_coefficient
+        reporter = Reporter(glacier, self.survey, places, stated)
         if self.case.sliding.beta is None:
             solve = glacier.velocity_solver(reporter.points, self.drag_coefficient, None)
         else:
             solve = glacier.velocity_solver(reporter.points, None, np.log(self.drag_coefficient))
         return lambda: reporter.of_forward_run(solve())
 
+    def gauge(self, output: RunOutput) -> tuple[Array, Array, float]:
+        table, survey = output.tables["predicted.csv"], self.survey
+        names = [name for name in QUANTITIES if survey and name in survey.readings.table]
+        names = names or self.ice.velocity_names[:-1]
+        values = np.concatenate([table[f"predicted_{name}"] for name in names])
+        sigma, count = np.full(len(values), np.nan), len(table["predicted_speed"])
+        if survey:
+            rows, quantity = np.tile(np.arange(count), len(names)), np.repeat(names, count)
+            sigma = survey.readings.sigmas(self.case.observations, rows, quantity)
+        return values, sigma, rms(values[np.isfinite(values)])
+
+    def model(self, layout: Layout, typical: Array) -> Model:
+        sensors = self._outputs()[1]
+        if self.reaches is not None:
+            lows, highs = (corner[self.reaches] for corner in sensors.boxes(self.ice.footprint))
+            sensors = Sensors.at(lows, sensors.quantity[self.reaches], highs)
+        return self.glacier(layout.comm).plain_model(sensors, layout)
+
+    def _outputs(self) -> tuple[Outputs, Sensors]:
+        survey, footprint = self.survey, self.ice.footprint
+        assert survey is not None
+        is_placed = ~np.isnan(survey.places[:, 0]) & self.predicts_blanks
+        outputs = Outputs.of(survey.readings, len(self.further.x), is_placed)
+        blanks = Sensors.at(survey.places[outputs.blank_rows], outputs.blank_quantity)
+        return outputs, survey.sensors.joined(self.further, footprint).joined(blanks, footprint)
+
     def inversion(self, groups: Groups) -> Inversion:
         survey, observations = self.survey, self.case.observations
         assert survey is not None and observations is not None
-        glacier = self.glacier(groups.comm)
+        glacier, (outputs, sensors) = self.glacier(groups.comm), self._outputs()
         priors = self.uncertainty.build(groups.comm, bare=True)
-        outputs = survey.sensors.joined(self.further, self.ice.footprint)
-        model, models = priors.models(
-            glacier.model, survey.sensors, outputs if self.predictions.units else None
-        )
-        reporter = Reporter(glacier, survey, self.drag_coefficient)
-        noise, with_rheology = survey.readings.noise(observations), priors.joint(without=BED_CHANGE)
+        models = smooth = priors.models(functools.partial(glacier.model, sensors))
+        if BED_CHANGE in priors.factors:  # a model with a moving bed has no adjoint
+            smooth = priors.models(functools.partial(glacier.model, sensors), without=BED_CHANGE)
+        model = models.simple
+        if model.data_size > len(survey.sensors.x):
+            model = glacier.model(survey.sensors, priors.inferred)
+        zeros = np.zeros(len(sensors.x))
+        points = outputs.points(sensors.quantity, sensors.places, zeros, zeros)
+        reporter = Reporter(glacier, survey, survey.places, self.drag_coefficient)
+
+        def describe(estimate: Estimate) -> RunOutput:
+            if smooth is models:
+                bed, joint = None, estimate.joint
+            else:
+                bed, of_bed = implied_bed(estimate, models)
+                joint = estimate.joint_of(smooth, of_bed)
+            implied = Implied(joint, self.uncertainty.left_to_error)
+            return reporter.of_inversion(estimate, implied, bed, outputs, self.case.inference.draws)
+
+        causes = "errors of the bed or the surface, the sliding law, the edges' conditions"
+        if self.ice.footprint.dimension == 1:
+            causes += ", flow across the line"
         return Inversion(
-            Posterior(model, priors.inferred, noise, survey.readings.values),
+            Posterior(
+                model, priors.inferred, survey.readings.noise(observations), survey.readings.values
+            ),
             models,
+            outputs,
+            self.unknowns(outputs, points, groups.comm),
+            self.uncertainty,
             self.predictions,
-            survey.readings.neighbours,
-            lambda found: reporter.of_inversion(found, with_rheology, self.case.inference.draws),
-            FilterSettings(localisation=self.uncertainty.localisation),
+            describe,
+            Suspects(
+                f"{causes} or a bias of the velocities",
+                "Check the sign of the velocities, and which way the axes and the surface run.",
+            ),
         )
 
 

@@ -117,13 +117,17 @@ class DomainKeys(Keys):
     )
     cell_size: Distance | None = key(
         "m. The largest cell. By default a sixth of the shortest range, within 1/120 to 1/25 of "
-        "the domain's width; if unbounded, up to 1/10 of that of the area with wells and sensors",
+        "the domain's width; if unbounded, up to 1/10 of that of the area with wells and sensors. "
+        "Without it, cells also follow the fields' detail and the lengths at boundaries",
         None,
     )
     degree: Literal[1, 2] | None = key(
         "Of the head's elements. By default 2, up to 4000 vertices away from wells", None
     )
-    refine: bool = key("Whether cells shrink toward wells, in a Gmsh mesh too", True)
+    refine: bool = key(
+        "Whether cells shrink toward wells, in a Gmsh mesh too; and follow fields and boundaries",
+        True,
+    )
 
     @pydantic.model_validator(mode="after")
     def _one_shape(self) -> Self:

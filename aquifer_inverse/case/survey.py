@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from aquifer_inverse.case.locations import Locations
 from aquifer_inverse.case.readings import (
@@ -108,9 +109,13 @@ class Survey:
     @property
     def sensors(self) -> Sensors:
         """One for each reading."""
+        return self.at_cells(self.readings.rows, self.readings.quantity)
+
+    def at_cells(self, rows: Indices, quantity: NDArray[np.str_]) -> Sensors:
+        """For these rows of the table, which must be among `placed`."""
         position = np.empty(len(self.readings.table), int)
         position[self.placed] = np.arange(len(self.placed))
-        return self.pick(position[self.readings.rows], self.readings.quantity == "drawdown")
+        return self.pick(position[rows], quantity == "drawdown")
 
     @property
     def both_at_every_row(self) -> Sensors:

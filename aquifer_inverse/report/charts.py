@@ -15,7 +15,7 @@ from aquifer_inverse.model.site import Site
 from geobayes.arrays import Array, Indices
 from geobayes.io.text import shorten
 from geobayes.report.output import Chart
-from geobayes.report.plots import BLUE, RED, band, legend
+from geobayes.report.plots import BLUE, RED, band, legend, readings
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -185,7 +185,10 @@ def hydrographs(survey: Survey, table: Mapping[str, Any]) -> Chart:
                 ylabel=f"{name}, m" * (len(shown) > 1 or place % columns == 1 % columns),
             )
 
-    caption = "Dots are readings. Lines are the model, with its ±2 sd after an inversion."
+    caption = (
+        "Dots are readings, and crosses outliers. Lines are the model; after an inversion, with what "
+        "the data say of its errors, and ±2 sd."
+    )
     return Chart(
         "Hydrographs",
         caption + f" {len(chosen)} of {len(series)} are shown." * (len(chosen) < len(series)),
@@ -223,4 +226,7 @@ def _curve(
     else:
         axes.plot(x, predicted, color=BLUE, label="model", marker="_" if len(x) == 1 else "")
     if name in observed:
-        axes.plot(x, observed[name][rows], ".", color="black", markersize=3, label="data")
+        is_outlier = (
+            np.take(table["outlier"], rows) == "1" if "predictive_sd_" + name in table else None
+        )
+        readings(axes, x, observed[name][rows], is_outlier)

@@ -1,6 +1,7 @@
 """What an aquifer run reports: its tables, fields and charts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,12 @@ from aquifer_inverse.model.parameters import cell_means, quantity_of
 from aquifer_inverse.report import charts
 from aquifer_inverse.report.validity import add_validity_checks
 from geobayes.arrays import Array
+from geobayes.case.outputs import Outputs
 from geobayes.inference.prediction import predict
 from geobayes.io.geo.geotiff import Layer, MapLayers
 from geobayes.report.estimate import Estimate
+from geobayes.report.fit import fit_columns
+from geobayes.report.implied import Implied
 from geobayes.report.output import MeshFields, RunOutput
 
 
@@ -28,19 +32,38 @@ class Reporter:
 
     def of_forward_run(self) -> RunOutput:
         nothing = np.empty(0)
-        output = self._of_flow(nothing, self._model.predict(nothing), None)
+        output = self._of_flow(nothing, self._columns(self._model.predict(nothing)))
         peak = np.nanmax(np.abs(output.tables["predicted.csv"]["predicted_drawdown"]))
         output.verdict.insert(
             0, ("good", f"Solved. The largest drawdown at a sensor is {peak:.4g} m.")
         )
         return output
 
-    def of_inversion(self, estimate: Estimate, zones: Sequence[str], draws: int) -> RunOutput:
+    def of_inversion(
+        self,
+        estimate: Estimate,
+        implied: Implied,
+        outputs: Outputs,
+        zones: Sequence[str],
+        draws: int,
+    ) -> RunOutput:
+        """The model takes the parameters of `implied`."""
         law, mesh, sensors = estimate.law, self.site.elements.mesh, self.survey.sensors
-        output = self._of_flow(
-            law.mean, *predict(self._model, law, estimate.groups, estimate.stream.child("bands"))
-        )
-        fields = output.meshes["aquifer"]
+        joint, groups = implied.law, estimate.groups
+        entries: dict[str, Any] = {}
+        if implied.plans:
+            linearization = self._model.linearize(joint.mean)
+            entries, joint_sds, (sd,) = implied.spread(linearization.jvp)
+            values = linearization.value
+        else:
+            values, sd = predict(self._model, law, groups, estimate.stream.child("bands"))
+        columns = self._columns(values) | self._columns(sd, "_sd") | fit_columns(outputs, estimate)
+        output = self._of_flow(joint.mean, columns)
+        output.summary["implied"] = entries
+        fields, joint_means = output.meshes["aquifer"], joint.layout.whole_parts(joint.mean)
+        for plan in implied.plans:
+            fields.fields[f"{plan.name}_mean"] = self._at_vertices(joint_means[plan.name])
+            fields.fields[f"{plan.name}_sd"] = self._at_vertices(joint_sds[plan.name])
         means = estimate.whole(law.mean)
         sds = estimate.whole(law.sd())
         singles = output.summary.setdefault("parameters", {})
@@ -49,10 +72,10 @@ class Reporter:
             mean, sd, quantity = means[name], sds[name], quantity_of(name)
             if len(mean) < mesh.size:
                 labels = [quantity] if len(mean) == 1 else [f"{quantity}[{zone}]" for zone in zones]
-                entries = estimate.single_values(
+                values_of_part = estimate.single_values(
                     name, logarithmic=name.startswith("log_"), unit=charts.unit_of(quantity)
                 )
-                singles.update(zip(labels, entries, strict=True))
+                singles.update(zip(labels, values_of_part, strict=True))
             fields.fields[f"{name}_mean"], fields.fields[f"{name}_sd"] = map(
                 self._at_vertices, (mean, sd)
             )
@@ -61,7 +84,8 @@ class Reporter:
                 maps.append(self._map.parameter(name, *map(self._at_vertices, (mean, sd))))
         if "log_conductivity" not in means:
             fields.fields["log_conductivity_mean"] = fields.fields["log_conductivity"]
-            fields.fields["log_conductivity_sd"] = np.zeros(mesh.size)
+            sd = fields.fields.get("log_conductivity_change_sd", np.zeros(mesh.size))
+            fields.fields["log_conductivity_sd"] = sd
         output.charts[:0] = maps
         output.tables["posterior.csv"] = {
             "x": mesh.points[:, 0],
@@ -83,16 +107,15 @@ class Reporter:
         }
         return output
 
-    def _of_flow(self, parameters: Array, predicted: Array, sd: Array | None) -> RunOutput:
-        site, survey, aquifer = self.site, self.survey, self._model.aquifer
-        table = survey.readings.table.columns()
-        for suffix, values in {"": predicted, **({} if sd is None else {"_sd": sd})}.items():
-            for quantity, column in zip(QUANTITIES, values.reshape(-1, 2).T, strict=True):
-                cells = table[f"predicted_{quantity}{suffix}"] = np.full(
-                    len(survey.readings.table), np.nan
-                )
-                cells[survey.placed] = column
+    def _columns(self, values: Array, suffix: str = "") -> dict[str, Array]:
+        """Those of predicted.csv, from the model's outputs."""
+        columns = np.full((len(QUANTITIES), len(self.survey.readings.table)), np.nan)
+        columns[:, self.survey.placed] = values.reshape(-1, 2).T
+        return {f"predicted_{q}{suffix}": c for q, c in zip(QUANTITIES, columns, strict=True)}
 
+    def _of_flow(self, parameters: Array, columns: Mapping[str, Any]) -> RunOutput:
+        site, survey, aquifer = self.site, self.survey, self._model.aquifer
+        table = survey.readings.table.columns() | dict(columns)
         history = History.of(
             self._model, parameters, survey.rows.time.max(), pumping_only=self.unbounded
         )

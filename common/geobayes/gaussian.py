@@ -171,13 +171,13 @@ class Independent(Gaussian):
         comm = factors[0].layout.comm
         if any(factor.layout.comm.size != comm.size for factor in factors):
             raise ValueError("Build all factors on one communicator: pass comm=groups.comm.")
-        self._factors = factors
+        self.factors = factors
         self.layout = Layout([part for factor in factors for part in factor.layout.parts], comm)
         self.mean = np.concatenate([factor.mean for factor in factors])
 
     def _pieces(self, block: Array) -> list[tuple[Gaussian, Array]]:
-        cuts = np.cumsum([factor.layout.local_size for factor in self._factors[:-1]], dtype=int)
-        return list(zip(self._factors, np.split(block, cuts, axis=-1), strict=True))
+        cuts = np.cumsum([factor.layout.local_size for factor in self.factors[:-1]], dtype=int)
+        return list(zip(self.factors, np.split(block, cuts, axis=-1), strict=True))
 
     def covariance(self, block: Array) -> Array:
         return np.hstack([factor.covariance(piece) for factor, piece in self._pieces(block)])
@@ -186,12 +186,26 @@ class Independent(Gaussian):
         return np.hstack([factor.precision(piece) for factor, piece in self._pieces(block)])
 
     def variance(self) -> Array:
-        return np.hstack([factor.variance() for factor in self._factors])
+        return np.hstack([factor.variance() for factor in self.factors])
 
     def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
         return np.hstack(
-            [f.deviations(stream.child(f.layout.parts[0].name), members) for f in self._factors]
+            [f.deviations(stream.child(f.layout.parts[0].name), members) for f in self.factors]
         )
+
+
+def factors_of(law: Gaussian) -> dict[str, Gaussian]:
+    """The independent factors of a prior, by the name of their first part."""
+    factors = law.factors if isinstance(law, Independent) else (law,)
+    return {factor.layout.parts[0].name: factor for factor in factors}
+
+
+def with_factors(law: Gaussian, others: Sequence[Gaussian]) -> Gaussian:
+    """`law`, with `others` in place of its factors of the same names."""
+    if not others:
+        return law
+    factors = factors_of(law) | {other.layout.parts[0].name: other for other in others}
+    return Independent(*factors.values()) if isinstance(law, Independent) else others[0]
 
 
 class LowRankUpdate(Gaussian):
@@ -208,41 +222,41 @@ class LowRankUpdate(Gaussian):
         self.layout = base.layout
         self.mean = mean
         self._base = base
-        self._directions = directions
-        self._duals = duals
+        self.directions = directions
+        self.duals = duals
         self._ratios = ratios
 
     def covariance(self, block: Array) -> Array:
-        along = self.layout.inner(block, self._directions)
-        return self._base.covariance(block) + (along * (self._ratios - 1)) @ self._directions
+        along = self.layout.inner(block, self.directions)
+        return self._base.covariance(block) + (along * (self._ratios - 1)) @ self.directions
 
     def precision(self, block: Array) -> Array:
-        along = self.layout.inner(block, self._duals)
-        return self._base.precision(block) + (along * (1 / self._ratios - 1)) @ self._duals
+        along = self.layout.inner(block, self.duals)
+        return self._base.precision(block) + (along * (1 / self._ratios - 1)) @ self.duals
 
     def variance(self) -> Array:
         base = self._base.variance()
         # No value can shrink by more than the smallest ratio, though round-off may say so.
         floor = base * self._ratios.min(initial=1.0)
-        return np.maximum(base + (self._ratios - 1) @ self._directions**2, floor)
+        return np.maximum(base + (self._ratios - 1) @ self.directions**2, floor)
 
     def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
         draws = self._base.deviations(stream, members)
-        along = self.layout.inner(draws, self._duals)
-        return draws + (along * (np.sqrt(self._ratios) - 1)) @ self._directions
+        along = self.layout.inner(draws, self.duals)
+        return draws + (along * (np.sqrt(self._ratios) - 1)) @ self.directions
 
     def partway(self, power: float) -> LowRankUpdate:
         """If this law is `base` times a Gaussian likelihood: `base` times that to this power."""
         ratios = 1 / (1 + power * (1 / self._ratios - 1))
         shift = power * (self.mean - self._base.mean)
-        along = self.layout.inner(shift, self._duals)
-        mean = self._base.mean + shift + (along * (ratios / self._ratios - 1)) @ self._directions
-        return LowRankUpdate(self._base, mean, self._directions, self._duals, ratios)
+        along = self.layout.inner(shift, self.duals)
+        mean = self._base.mean + shift + (along * (ratios / self._ratios - 1)) @ self.directions
+        return LowRankUpdate(self._base, mean, self.directions, self.duals, ratios)
 
     def whiten(self, block: Array) -> Array:
         """A Kalman filter on the weights of the directions, so that no dense C is formed."""
         white = self._base.whiten(block)
-        directions = self._base.whiten(self._directions)
+        directions = self._base.whiten(self.directions)
         weights = np.zeros((len(block), len(directions)))
         spread = np.diag(self._ratios - 1)
         for first in range(0, self.layout.size, 256):

@@ -62,8 +62,8 @@ class Geometry(Keys):
     ] = key("Whether opposite ends or sides match, up to a vertical shift", False)
     cells: list[Annotated[int, Field(ge=1)]] = Field(
         default_factory=lambda keys: [100, 10] if keys.get("flowline") else [20, 20, 4],
-        description="Along each axis, then through the ice. By default `[100, 10]` on a flowline, "
-        "and `[20, 20, 4]` in 3-D",
+        description="Along each axis, then through the ice. By default at least `[100, 10]` on a "
+        "flowline and `[20, 20, 4]` in 3-D, with more columns where the fields need them",
     )
 
     @pydantic.field_validator("cells")

@@ -77,10 +77,10 @@ class Glacier:
         if not (glen_n > 0 and np.all(np.greater(rate_factor, 0))):
             raise InputError("glen_n and rate_factor must be above zero.")
         self.ice, self.glen_n, self.frozen = ice, glen_n, frozen
-        self._log_rate_factor = np.broadcast_to(np.log(rate_factor), ice.body.size)
+        self.log_rate_factor = np.broadcast_to(np.log(rate_factor), ice.body.size)
         self.sliding_law, self.flow_law = sliding_law, flow_law
         self.drag_over_speed = Pointwise(functools.partial(physics.drag_over_speed, sliding_law), 2)
-        viscosity, typical = Pointwise(flow_law, 3), self._log_rate_factor.mean()
+        viscosity, typical = Pointwise(flow_law, 3), self.log_rate_factor.mean()
         self.mesh = ice.body.to_dolfinx(comm)
         cell, self.dimension = self.mesh.basix_cell(), ice.body.dimension
         velocity = basix.ufl.element("Lagrange", cell, 2, shape=(self.dimension,))
@@ -111,7 +111,7 @@ class Glacier:
         body_nodes = ice.body.node_of_vertex
         beta = self._field(np.broadcast_to(base_beta, ice.bed.size), self._bed_node_of_vertex)
         n_change = dolfinx.fem.Function(self._field_space)
-        log_rate_factor = self._field(self._log_rate_factor, body_nodes)
+        log_rate_factor = self._field(self.log_rate_factor, body_nodes)
         fields = {BETA: beta, LOG_RATE_CHANGE: log_rate_factor, GLEN_N_CHANGE: n_change}
         # A constant, not a number, so that one compiled form serves every exponent.
         n = 1 if self.glen_n == 1 else dolfinx.fem.Constant(mesh, float(self.glen_n))
@@ -167,6 +167,10 @@ class Glacier:
             return MovingBed(self.ice, prior.layout, len(sensors.x), solve)
         return self._model(sensors, prior.layout, prior.mean)
 
+    def plain_model(self, sensors: Sensors, layout: Layout) -> Model:
+        """As `model`, but never condensed: for a few solves."""
+        return self._model(sensors, layout, None)
+
     def _model(self, sensors: Sensors, layout: Layout, condense_at: Array | None) -> Model:
         quadrature = Quadrature.of(self.ice, sensors)
         observation = observe_points(self.space, quadrature.points, quadrature.axis)
@@ -187,22 +191,16 @@ class Glacier:
         moved = Glacier(
             ice,
             glen_n=self.glen_n,
-            rate_factor=np.exp(self._log_rate_factor),
+            rate_factor=np.exp(self.log_rate_factor),
             sliding_law=self.sliding_law,
             flow_law=self.flow_law,
             comm=layout.comm,
         )
-        return moved._model(sensors, layout, None).predict(parameters)
+        return moved.plain_model(sensors, layout).predict(parameters)
 
     def velocity_model(self, points: Array, layout: Layout) -> ResidualModel:
         """From the parameters of `layout`, to u_x at each point, then the next component."""
         return self._full_model(layout, self._velocity_observation(points))[0]
-
-    def drag_model(self, layout: Layout) -> Model:
-        """Likewise, to the drag in Pa under each covered column, were it grounded."""
-        points = self.ice.base_points[self.ice.covered]
-        sliding = self.velocity_model(points, layout)
-        return BasalDrag(sliding, self.ice, points[:, :-1], self.drag_over_speed)
 
     def velocity(
         self,
@@ -303,22 +301,29 @@ class Glacier:
 
 
 class _SharedRheology(Model):
-    """A linear model that condenses itself for a long block in which only beta differs."""
+    """A linear model that condenses itself for a long run of solves in which only beta differs."""
 
     def __init__(self, condensed: CondensedModel) -> None:
         self.layout = condensed.layout
         self.data_size = condensed.data_size
         self._condensed = condensed
+        self._rheology: Array | float = np.inf  # that of the last solves
+        self._run = 0  # how many those were
 
     def __call__(self, block: Array) -> Array:
         others = np.delete(block, self.layout.columns[BETA], axis=1)
-        if len(block) < MIN_ROWS_TO_CONDENSE or self.layout.largest(others - others[0]) > 0:
+        if len(block) == 0 or self.layout.largest(others - others[0]) > 0:
             return self._condensed.full(block)
-        self._condensed.move_reference(block[0])
-        return self._condensed(block)
+        if self.layout.largest(others[0] - self._rheology) > 0:
+            self._rheology, self._run = others[0], 0
+            self._condensed.move_reference(block[0])
+        self._run += len(block)
+        return (self._condensed if self._run >= MIN_ROWS_TO_CONDENSE else self._condensed.full)(
+            block
+        )
 
     def predict(self, parameters: Array) -> Array:
-        return self._condensed.full.predict(parameters)
+        return self(parameters[None])[0]
 
     def linearize(self, parameters: Array) -> Linearization:
         return self._condensed.full.linearize(parameters)

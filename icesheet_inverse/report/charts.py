@@ -9,7 +9,7 @@ import numpy as np
 from geobayes.arrays import Array
 from geobayes.report.estimate import Estimate
 from geobayes.report.output import Chart, MeshFields
-from geobayes.report.plots import BLUE, GREEN, GREY, RED, band, legend
+from geobayes.report.plots import BLUE, GREEN, GREY, RED, band, legend, readings
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.section import Section
 from icesheet_inverse.model.sensors import QUANTITIES
@@ -54,7 +54,7 @@ def drag(section: Section, fields: dict[str, Array]) -> Chart:
         mean = fields["basal_drag"]
         if "basal_drag_sd" in fields:
             reach = 2 * fields["basal_drag_sd"]
-            band(axes, km, mean, mean - reach, mean + reach, "basal drag")
+            band(axes, km, mean, _same_sign(mean - reach, mean), mean + reach, "basal drag")
         else:
             axes.plot(km, mean, color=BLUE, label="basal drag")
         driving = (
@@ -76,6 +76,33 @@ def drag(section: Section, fields: dict[str, Array]) -> Chart:
     )
 
 
+def implied(section: Section, fields: dict[str, Array]) -> Chart:
+    labels = {
+        "sliding_speed": "sliding, m/a",
+        "rate_factor": "rate factor",
+        "glen_n": "n",
+        "bed": "bed, m",
+    }
+    shown = {name: label for name, label in labels.items() if name in fields}
+
+    def draw(figure: Figure) -> None:
+        grid = figure.subplots(len(shown), squeeze=False, sharex=True)[:, 0]
+        for axes, (name, label) in zip(grid, shown.items(), strict=True):
+            mean = fields[name]
+            if name == "rate_factor":
+                low, high = mean * np.exp(np.outer([-2, 2], fields["rate_factor_sd_log"]))
+                axes.set_yscale("log")
+            else:
+                low, high = mean + np.outer([-2, 2], fields[f"{name}_sd"])
+                low = _same_sign(low, mean) if name == "sliding_speed" else low
+            band(axes, section.x / 1000, mean, low, high, "estimate")
+            axes.set(ylabel=label)
+        grid[-1].set(xlabel="x, km", xlim=section.x[[0, -1]] / 1000)
+
+    caption = "With ±2 sd. A rheology is the mean through the ice; the rate factor is in Pa⁻ⁿ a⁻¹."
+    return Chart("What the data imply", caption, draw, 0.6 + 1.6 * len(shown))
+
+
 def surface(
     section: Section, ice: MeshFields, survey: Survey | None, estimate: Estimate | None = None
 ) -> Chart:
@@ -88,38 +115,35 @@ def surface(
     def draw(figure: Figure) -> None:
         grid = figure.subplots(len(shown), 1 + bool(estimate), squeeze=False, sharex=True)
         for name, (axes, *beside) in zip(shown, grid, strict=True):
-            axes.plot(section.x / 1000, modelled[name], color=BLUE, label="model", zorder=3)
+            axes.plot(
+                section.x / 1000, modelled[name], color=GREEN if estimate else BLUE, label="flow"
+            )
             if survey and read:
                 (rows,) = np.nonzero(survey.sensors.quantity == name)
                 rows = rows[np.argsort(survey.sensors.x[rows])]
-                km = survey.sensors.x[rows] / 1000
-                axes.plot(
-                    km, survey.readings.values[rows], ".", color="black", markersize=3, label="data"
-                )
+                km, values = survey.sensors.x[rows] / 1000, survey.readings.values[rows]
                 if estimate:
-                    noise = estimate.posterior.noise
-                    gap = (survey.readings.values - estimate.result.fitted)[rows]
-                    beside[0].plot(km, gap, ".", color="black", markersize=3)
-                    sigma = 2 * estimate.measurement_noise.sd()[rows]
+                    mean, reach = estimate.fit.mean[rows], 2 * estimate.fit.sd[rows]
+                    band(axes, km, mean, mean - reach, mean + reach, "estimate")
+                    sigma, is_outlier = (
+                        2 * estimate.errors.noise_sd[rows],
+                        ~estimate.errors.used[rows],
+                    )
                     beside[0].fill_between(
                         km, -sigma, sigma, color=GREY, alpha=0.3, lw=0, label="noise ±2 sd"
                     )
-                    if estimate.error:
-                        mean, reach = noise.mean[rows], 2 * noise.sd()[rows]
-                        label = "with model error"
-                        beside[0].fill_between(
-                            km, mean - reach, mean + reach, color=RED, alpha=0.15, lw=0, label=label
-                        )
-                    beside[0].set_ylabel("data - model, m/a")
+                    readings(beside[0], km, values - mean, is_outlier)
+                    beside[0].set_ylabel("data - estimate, m/a")
+                readings(axes, km, values, is_outlier if estimate else None)
             axes.set_ylabel(f"{name}, m/a")
         for first, last in zip(grid[0], grid[-1], strict=True):
             legend(first)
             last.set_xlabel("x, km")
 
-    caption = (
-        "Surface velocities."
-        + " Right: what the fit leaves, and what errors could explain." * bool(estimate)
-    )
+    caption = "Surface velocities." + (
+        " The flow has the rheology that the data imply. The estimate adds what they say of the "
+        "model's other errors. Right: what it leaves."
+    ) * bool(estimate)
     return Chart(
         "Data and fit" if read else "Surface velocity", caption, draw, 0.8 + 1.9 * len(shown)
     )
@@ -138,6 +162,11 @@ def flow(section: Section, ice: MeshFields) -> Chart:
     return Chart(
         "Flow", "Horizontal velocity in the ice. The black line is grounded ice's bed.", draw, 2.6
     )
+
+
+def _same_sign(low: Array, mean: Array) -> Array:
+    """A band from the linearised model may cross zero, which the flow itself would not."""
+    return np.where(mean > 0, low.clip(0), low)
 
 
 def _along_flow(axes: Axes, section: Section, quantity: str) -> None:

@@ -47,6 +47,12 @@ def charts(
             panels.append(_Panel("its sd, kPa", fields["basal_drag_sd"], "magma_r"))
         panels.append(_Panel("sliding speed, m/a", fields["sliding_speed"]))
         found.append(_chart(ice, "Basal drag", "What the sliding law gives.", panels))
+    if "rate_factor" in fields:
+        panels = [
+            _Panel("log10 of the rate factor", np.log10(fields["rate_factor"])),
+            _Panel("sd of its ln", fields["rate_factor_sd_log"], "magma_r"),
+        ]
+        found.append(_chart(ice, "What the data imply", "The mean through the ice.", panels))
     if estimate and survey:
         found.append(_fit(ice, survey, estimate))
 
@@ -74,15 +80,14 @@ def _beta(ice: IceBody, fields: dict[str, Array], stated_coefficient: Array | No
 
 
 def _fit(ice: IceBody, survey: Survey, estimate: Estimate) -> Chart:
-    posterior, sensors = estimate.posterior, survey.sensors
-    gaps = -posterior.residual(estimate.result.fitted) / posterior.noise.sd()
+    count, sensors = len(survey.sensors.x), survey.sensors
+    gaps = (survey.readings.values - estimate.fit.mean[:count]) / estimate.errors.noise_sd[:count]
     panels = [
         _Panel(name, gaps[rows], "RdBu_r", (-3.0, 3.0), sensors.places[rows])
         for name in np.unique(sensors.quantity).tolist()
         for rows in [sensors.quantity == name]
     ]
-    errors = "the noise and the model error together" if estimate.error else "the noise"
-    return _chart(ice, "Data and fit", f"Data minus model, in sds of {errors}.", panels)
+    return _chart(ice, "Data and fit", "Data minus estimate, in sds of the noise.", panels)
 
 
 def _chart(ice: IceBody, title: str, caption: str, panels: Sequence[_Panel]) -> Chart:

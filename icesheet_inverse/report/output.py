@@ -1,28 +1,42 @@
 """What an ice run reports: its tables, fields and charts."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from geobayes import Gaussian
+from geobayes import Linearization
 from geobayes.arrays import Array
+from geobayes.case.outputs import Outputs
 from geobayes.io.geo.geotiff import Layer, MapLayers
 from geobayes.report.estimate import Estimate
-from geobayes.report.output import MeshFields, RunOutput
+from geobayes.report.fit import fit_columns
+from geobayes.report.implied import Implied, implied_entry
+from geobayes.report.output import Columns, MeshFields, RunOutput
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.glacier import BETA, Glacier
+from icesheet_inverse.model.glacier import BETA, GLEN_N_CHANGE, LOG_RATE_CHANGE, Glacier
+from icesheet_inverse.model.moving_bed import BED_CHANGE
 from icesheet_inverse.model.section import Section
 from icesheet_inverse.report import charts, maps
+from icesheet_inverse.report.implied import depth_means
 
-# The sd of basal drag comes from this many draws, which gives it to 4 %.
-DRAG_DRAWS = 320
+# By parameter: the name of its field and of that one's sd, and the way from the one to the other.
+_RHEOLOGY = {
+    LOG_RATE_CHANGE: ("rate_factor", "rate_factor_sd_log", np.exp),
+    GLEN_N_CHANGE: ("glen_n", "glen_n_sd", np.positive),
+}
+_FURTHER_COLUMNS = (
+    *("afloat", "sliding_speed", "sliding_speed_sd"),
+    *("rate_factor", "rate_factor_sd_log", "glen_n", "glen_n_sd", "bed", "bed_sd"),
+)
 
 
 @dataclass(frozen=True)
 class Reporter:
     glacier: Glacier
     survey: Survey | None
+    places: Array  # of the rows of predicted.csv; NaN off the ice
     stated_drag_coefficient: Array | None  # that of [sliding], at each bed node
 
     @property
@@ -30,15 +44,9 @@ class Reporter:
         return self.glacier.ice
 
     @property
-    def _row_places(self) -> Array:
-        if self.survey is None:
-            return self.ice.footprint.points[self.ice.covered]
-        return self.survey.places
-
-    @property
     def points(self) -> Array:
         """Where velocities are needed: at each vertex, then above each row of the survey."""
-        placed = self._row_places[~np.isnan(self._row_places[:, 0])]
+        placed = self.places[~np.isnan(self.places[:, 0])]
         return np.vstack([self.ice.body.points, self.ice.on_surface(*placed.T)])
 
     @property
@@ -55,45 +63,54 @@ class Reporter:
         output.verdict.append(("good", f"Solved. The surface moves at up to {fastest:.4g} m/a."))
         return output
 
-    def of_inversion(self, estimate: Estimate, joint: Gaussian, draws: int) -> RunOutput:
-        """`joint` is the prior of beta and of the rheology, if that is uncertain."""
+    def of_inversion(
+        self,
+        estimate: Estimate,
+        implied: Implied,
+        bed_rise: tuple[Array, Array] | None,
+        outputs: Outputs,
+        draws: int,
+    ) -> RunOutput:
+        """The flow is that of beta's mean, and of the rheology that the data then imply.
+
+        `bed_rise` has the mean and the sd of the implied change of the bed, if that is uncertain.
+        """
         assert self.survey is not None
-        ice, posterior, prior = self.ice, estimate.law, estimate.posterior.tempered_prior
+        ice, law, prior, joint = (
+            self.ice,
+            estimate.law,
+            estimate.posterior.tempered_prior,
+            implied.law,
+        )
 
         def on_bed(values: Array) -> Array:
             return self._at_columns(estimate.whole(values)[BETA])
 
-        def with_beta(rheology: Array, beta: Array) -> Array:
-            return joint.layout.join(joint.layout.split(rheology) | {BETA: beta})
-
-        beta, sd = on_bed(posterior.mean), on_bed(posterior.sd())
+        beta, sd = on_bed(law.mean), on_bed(law.sd())
+        # The models share their equations, so one solve serves both.
         model = self.glacier.velocity_model(self.points, joint.layout)
-        # The two models share their equations, so one solve serves both.
-        drag = self.glacier.drag_model(joint.layout).linearize(
-            with_beta(joint.mean, posterior.mean)
-        )
+        at_base = self.glacier.velocity_model(ice.base_points[ice.covered], joint.layout)
+        sliding = at_base.linearize(joint.mean)
         velocity = model.observe_state().reshape(ice.body.dimension, -1).T
         output = self._of_flow(velocity, beta)
+        output.tables["predicted.csv"] = _with_fit(
+            output.tables["predicted.csv"], fit_columns(outputs, estimate)
+        )
         bed = output.meshes["bed"]
-
-        # The drag along the sliding, linearised in beta and in the rheology.
-        heading = self._heading(velocity[ice.vertex_at[ice.covered, 0]].T)
-        stream = estimate.stream.child("basal drag")
-        squares = np.zeros(len(beta))
-        for members in np.arange(DRAG_DRAWS).reshape(-1, 32).tolist():
-            change = posterior.deviations(stream.child(BETA), members)
-            moved = drag.jvp(with_beta(joint.deviations(stream, members), change))
-            along = (moved.reshape(-1, *heading.shape) * heading).sum(axis=1) / 1000  # kPa
-            squares[ice.covered] += (along**2).sum(axis=0)
-
         bed.fields.update(
             beta_mean=beta,
             beta_sd=sd,
             beta_prior_mean=on_bed(prior.mean),
             beta_prior_sd=on_bed(prior.sd()),
-            basal_drag_sd=np.sqrt(squares / DRAG_DRAWS) * ~ice.afloat,
         )
         bed.draws[BETA] = estimate.draws(draws)[BETA].mapped(self._at_columns)
+        self._add_implied(output, implied, sliding)
+        if bed_rise:
+            rise, bed.fields["bed_sd"] = (self._at_columns(a) * ~ice.afloat for a in bed_rise)
+            bed.fields["bed"] = ice.base + rise
+            plan = next(plan for plan in implied.plans if plan.name == BED_CHANGE)
+            # The mean of the sds is at least the sd of the mean.
+            output.summary["implied"] |= implied_entry(plan, *(a.mean() for a in bed_rise))
         columns = dict(zip(ice.footprint.names, ice.footprint.points.T, strict=True)) | {
             "mean": beta,
             "sd": sd,
@@ -102,6 +119,7 @@ class Reporter:
         }
         if ice.track:
             columns["easting"], columns["northing"] = ice.track.at(columns["x"]).T
+        columns |= {name: bed.fields[name] for name in _FURTHER_COLUMNS if name in bed.fields}
         if ice.footprint.dimension == 1 and ice.width is None:
             output.say(
                 "note",
@@ -113,7 +131,7 @@ class Reporter:
         for name, values in zip(ice.footprint.names, self.survey.sensors.places.T, strict=True):
             output.arrays[f"data/{name}"] = values
         output.arrays["data/quantity"] = self.survey.sensors.quantity.astype(bytes)
-        if prior.layout.size == 1:
+        if prior.layout.parts[0].size == 1:
             (itself,) = estimate.single_values(BETA, logarithmic=False)
             (coefficient,) = estimate.single_values(BETA, logarithmic=True, unit="Pa a/m")
             output.summary["parameters"] = {
@@ -122,6 +140,43 @@ class Reporter:
             }
         self._add_charts(output, estimate)
         return output
+
+    def _add_implied(self, output: RunOutput, implied: Implied, sliding: Linearization) -> None:
+        """The rheology, and the sds of the sliding and the drag. `sliding` is the base's velocity."""
+        ice, glacier, layout = self.ice, self.glacier, implied.law.layout
+        flow, bed = (output.meshes[name].fields for name in ("ice", "bed"))
+        means = layout.whole_parts(implied.law.mean)
+        heading = self._heading(sliding.value.reshape(ice.body.dimension, -1))
+        speed = bed["sliding_speed"]
+        coefficient, by_speed, by_beta = glacier.drag_over_speed(np.abs(speed), bed["beta_mean"])
+        rheology = {n: depth_means(ice, len(means[n])) for n in _RHEOLOGY if n in means}
+
+        def at_columns(block: Array) -> Array:
+            """The changes of the sliding speed, the drag and the rheology."""
+            parts, faster = layout.whole_parts(block), np.zeros((len(block), len(speed)))
+            faster[:, ice.covered] = (sliding.jvp(block).reshape(-1, *heading.shape) * heading).sum(
+                1
+            )
+            drag = (coefficient + by_speed * np.abs(speed)) * faster
+            drag += by_beta * speed * self._at_columns(parts[BETA])
+            return np.stack([faster, drag, *(parts[n] @ m.T for n, m in rheology.items())], axis=1)
+
+        output.summary["implied"], sds, (in_columns,) = implied.spread(at_columns)
+        bed["sliding_speed_sd"] = in_columns[0]
+        bed["basal_drag_sd"] = in_columns[1] / 1000 * ~ice.afloat  # kPa
+        given: dict[str, Any] = {
+            LOG_RATE_CHANGE: glacier.log_rate_factor,
+            GLEN_N_CHANGE: glacier.glen_n,
+        }
+        for part, sd in zip(rheology, in_columns[2:], strict=True):
+            name, name_of_sd, convert = _RHEOLOGY[part]
+            values, spread, _ = np.broadcast_arrays(
+                given[part] + means[part], sds[part], ice.body.node_points[:, 0]
+            )
+            bed[name], bed[name_of_sd] = convert(depth_means(ice, len(values)) @ values), sd
+            flow[name], flow[name_of_sd] = (
+                a[ice.body.node_of_vertex] for a in (convert(values), spread)
+            )
 
     def _map(self, bed: MeshFields) -> MapLayers | None:
         ice = self.ice
@@ -150,11 +205,13 @@ class Reporter:
             return
         surface = charts.surface(ice, flow, self.survey, estimate)
         drag = [charts.drag(ice, bed.fields)] if "basal_drag" in bed.fields else []
+        if estimate:
+            drag += [charts.implied(ice, bed.fields)]
         first = [charts.beta(ice, bed, stated), *drag, surface] if estimate else [surface, *drag]
         output.charts += [*first, charts.flow(ice, flow)]
 
     def _of_flow(self, velocity: Array, beta: Array | None) -> RunOutput:
-        ice, body, places = self.ice, self.ice.body, self._row_places
+        ice, body, places = self.ice, self.ice.body, self.places
         at_rows = np.full((len(places), body.dimension), np.nan)
         at_rows[~np.isnan(places[:, 0])] = velocity[len(body.points) :]
         table = dict(zip(ice.footprint.names, places.T, strict=True))
@@ -187,3 +244,15 @@ class Reporter:
         """From bed nodes, or from one value, to every column, periodic copies included."""
         bed = self.ice.bed
         return np.broadcast_to(values, (*values.shape[:-1], bed.size))[..., bed.node_of_vertex]
+
+
+def _with_fit(table: Columns, fit: dict[str, Any]) -> Columns:
+    """The best estimates replace the model's. A speed and its components stay in step."""
+    columns: dict[str, Any] = dict(table) | fit
+    components = [name for name in ("predicted_vx", "predicted_vy") if name in table]
+    if "predicted_speed" not in fit:
+        columns["predicted_speed"] = np.linalg.norm([columns[name] for name in components], axis=0)
+    elif fit.keys().isdisjoint(components):
+        ratio = fit["predicted_speed"] / np.maximum(table["predicted_speed"], 1e-300)
+        columns |= {name: ratio * columns[name] for name in components}
+    return columns

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -19,11 +19,14 @@ from geobayes.fem.matern import bilaplacian, matern
 from geobayes.gaussian import Diagonal, Gaussian
 from geobayes.io.sources import Keys, key, one_of
 from geobayes.mesh.nodes import NodeMesh
+from geobayes.model_error.unknowns import UnknownPrior
+from geobayes.parallel.layout import Part
 
 # Past this many cells a range, the field's equations are singular to working precision.
 MAX_RANGE_IN_CELLS = 1e5
 # A larger sd of a logarithm is a plain sd given in its place.
 MAX_LOG_SD = 10.0
+RANGES_TRIED = 9  # where one is to be estimated; those between them are interpolated
 
 Range = Annotated[
     Annotated[Positive, Tag("<number>")]
@@ -101,7 +104,8 @@ class PriorPlan:
     spread: Spread
     mesh: NodeMesh
     mean: Array  # at each node; or, with no range, of each single value
-    sd: Array | None
+    sd: Array | None  # a first guess, if it is to be estimated
+    key: str = ""
 
     @classmethod
     def of(
@@ -117,14 +121,17 @@ class PriorPlan:
     ) -> PriorPlan:
         """With no range, `places` share one value, unless they are to have `one_each`."""
         sd = None
-        if spread.sd is not None:
+        if spread.sd == "estimate":
+            # A logarithm or a head varies by about 1, and a rate of recharge by about itself.
+            sd = np.full(len(mean), (np.abs(mean).mean() or 1e-3) if name == "recharge" else 1.0)
+        elif spread.sd is not None:
             sd = evaluate(spread.sd, f"{key}.sd", places, positive=True, low=1e-30, high=max_sd)
         if spread.is_single and sd is not None:
             if not one_each and (np.ptp(mean) > 0 or np.ptp(sd) > 0):
                 raise InputError(
                     f"{key}: varies from place to place, so it needs a range. Add one."
                 )
-            return cls(name, spread, mesh, *((mean, sd) if one_each else (mean[:1], sd[:1])))
+            return cls(name, spread, mesh, *((mean, sd) if one_each else (mean[:1], sd[:1])), key)
         if isinstance(spread.range, list) and len(spread.range) < mesh.dimension:
             across, vertical = spread.range
             spread = spread.model_copy(update={"range": [across, across, vertical]})
@@ -133,19 +140,55 @@ class PriorPlan:
             each = ", or one for each" * (mesh.dimension > 1)
             raise InputError(f"{key}.range: this field has {axes}. Give one number{each}.")
         cell = np.median(mesh.measures(mesh.cells)) ** (1 / mesh.dimension)
-        for reach in spread.ranges(mesh.dimension):
+        for reach in spread.ranges(mesh.dimension) if spread.range != "estimate" else ():
             if not cell / MAX_RANGE_IN_CELLS < reach < cell * MAX_RANGE_IN_CELLS:
                 raise InputError(
                     f"{key}: a range of {reach:g} m is out of all scale with cells of {cell:.3g} "
                     "m. Give it in metres, or leave it out for one value over the whole domain."
                 )
-        return cls(name, spread, mesh, mean, sd)
+        return cls(name, spread, mesh, mean, sd, key)
 
     @property
     def size(self) -> int:
         return len(self.mean)
 
-    def build(self, comm: MPI.Intracomm) -> Gaussian:
+    @property
+    def part(self) -> Part:
+        return Part(self.name, self.size, None if self.spread.is_single else self.mesh.node_points)
+
+    def uniform(self) -> PriorPlan:
+        """One value in place of a field."""
+        if self.spread.is_single:
+            return self
+        sd = 1.0 if self.sd is None else float(self.sd.mean())
+        single = Spread.model_construct(sd=sd)
+        return replace(self, spread=single, mean=self.mean.mean(keepdims=True), sd=np.array([sd]))
+
+    def ranges_to_try(self, extent: float) -> list[float]:
+        """In m, for readings that span this `extent`: from a few cells to past the whole survey."""
+        mesh = self.mesh
+        cell = float(np.median(mesh.measures(mesh.cells)) ** (1 / mesh.dimension))
+        longest = max(3 * extent, 50 * cell)
+        return np.geomspace(max(2 * cell, longest / 300), longest, RANGES_TRIED).tolist()
+
+    def unknown(self, comm: MPI.Intracomm, extent: float) -> UnknownPrior | None:
+        """What the data are to say of it, if anything."""
+        if "estimate" not in (self.spread.sd, self.spread.range):
+            return None
+        assert self.sd is not None
+        guess = float(self.sd[0]) if self.spread.sd == "estimate" else None
+        ranges = self.ranges_to_try(extent)
+        if self.spread.range != "estimate":
+            ranges = [max(self.spread.ranges(self.mesh.dimension))]
+
+        def build(sd: float, reach: float) -> Gaussian:
+            plan = replace(self, sd=np.full(self.size, sd)) if guess else self
+            return plan.build(comm, reach)
+
+        return UnknownPrior(self.name, self.key.removeprefix("prior."), guess, ranges, build)
+
+    def build(self, comm: MPI.Intracomm, reach: float | None = None) -> Gaussian:
+        """`reach` stands for a range that is to be estimated, in m."""
         spread, mesh, name = self.spread, self.mesh, self.name
         if self.sd is None:
             assert spread.gamma is not None and spread.delta is not None
@@ -155,7 +198,7 @@ class PriorPlan:
             )
         if spread.range is None:
             return Diagonal(self.mean, self.sd, name=name, comm=comm)
-        angle = spread.angle or 0.0
-        return matern(
-            mesh, name, mean=self.mean, sd=self.sd, range=spread.range, angle=angle, comm=comm
-        )
+        ranges, angle = spread.range, spread.angle or 0.0
+        if ranges == "estimate":
+            ranges = reach or self.ranges_to_try(0.0)[-1] / 5
+        return matern(mesh, name, mean=self.mean, sd=self.sd, range=ranges, angle=angle, comm=comm)

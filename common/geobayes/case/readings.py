@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from scipy import spatial
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.case.predictions import Candidates
 from geobayes.case.schema import Observations
-from geobayes.correlated import Correlated
 from geobayes.errors import InputError
 from geobayes.gaussian import Diagonal, Gaussian
 from geobayes.io.tables.table import Table
 from geobayes.io.text import shorten
+from geobayes.model_error.hyperparameters import spacings
+from geobayes.model_error.points import Points, labels
+from geobayes.model_error.unknowns import Noise
 
 MAX_CANDIDATE_READINGS = 2000
 
@@ -35,6 +38,7 @@ class Readings:
     places: Array
     times: Array
     kinds: Indices  # readings of one quantity in one test share a number
+    tests: Indices  # likewise, those of one test
 
     @classmethod
     def of(
@@ -65,7 +69,8 @@ class Readings:
             ]
         )
         which, rows = which[order], rows[order]
-        kinds = _labels(which, np.unique(tests, return_inverse=True)[1][rows])
+        tests = np.unique(tests, return_inverse=True)[1][rows]
+        kinds = labels(which, tests)
         quantity = np.array(present, str)[which]
         dropped = len(present) * int(is_wanted.sum()) - len(rows)
         return cls(
@@ -78,21 +83,25 @@ class Readings:
             places[rows],
             times[rows],
             kinds,
+            tests,
         )
 
-    @property
-    def _rank_in_nest(self) -> Indices:
-        """For each reading: 0 at its place's first site, 1 at a second one there, and so on."""
-        place, names = _labels(*self.places.T), site_numbers(self.table)[self.rows]
-        site = _labels(place, names)
-        first = np.full(len(site), len(site))
-        np.minimum.at(first, place, site)
-        return site - first[place]
+    @cached_property
+    def points(self) -> Points:
+        rank = rank_in_nest(self.places, site_numbers(self.table)[self.rows])
+        return Points(
+            self.kinds,
+            self.places,
+            self.times,
+            rank,
+            self.quantity == "head",
+            np.full(self.places.shape, np.nan),
+        )
 
     @property
     def neighbours(self) -> Indices:
         """Pairs that follow each other at one site; with no such series, those nearest in space."""
-        sites = _labels(self.kinds, *self.places.T, self._rank_in_nest)
+        sites = self.points.series
         order = np.argsort(sites, kind="stable")
         pairs = np.column_stack([order[:-1], order[1:]])[np.diff(sites[order]) == 0]
         if 2 * len(pairs) >= len(sites) or len(sites) < 2:
@@ -101,28 +110,44 @@ class Readings:
         nearest = spatial.KDTree(apart).query(apart, k=2)[1]
         return np.unique(np.sort(nearest[np.ptp(self.kinds[nearest], axis=1) == 0]), axis=0)
 
+    def stated_noise(self, keys: Observations) -> Noise:
+        """As [observations] describes it. What is to be estimated starts from a guess."""
+        given: dict[str, Any] = {
+            "sd": keys.one_sigma,
+            "length": keys.correlation_length,
+            "time": getattr(keys, "correlation_time", None),
+        }
+        estimated = frozenset(name for name, value in given.items() if value == "estimate")
+        if estimated and len(self.values):
+            length, time = spacings(self.points)
+            guess = {"sd": 0.05 * (np.std(self.values) or 1.0), "length": length, "time": time}
+            given |= {name: guess[name] for name in estimated}
+        sd = self.white_noise(given["sd"]).sd()
+        if given["length"] or given["time"]:
+            point = labels(self.points.series, self.times)
+            is_repeat = np.ones(len(point), bool)
+            is_repeat[np.unique(point, return_index=True)[1]] = False
+            if is_repeat.any():
+                one, other = self.rows[point == point[is_repeat.argmax()]][:2]
+                raise InputError(
+                    f"{self.table.where(one)} and {self.table.where(other)}: two readings share a "
+                    "place and a time, so their correlated noise is one and the same. Keep one."
+                )
+        return Noise(sd, given["length"], given["time"], estimated)
+
     def noise(self, keys: Observations) -> Gaussian:
-        """As [observations] describes it. A sigma that is to be estimated starts from a guess."""
-        guess = 0.05 * (np.std(self.values) or 1.0) if len(self.values) else 1.0
-        sigma = keys.one_sigma
-        white = self.white_noise(guess if isinstance(sigma, str) else sigma)
-        length = keys.correlation_length
-        time = getattr(keys, "correlation_time", None)
-        if not (length or time):
-            return white
-        # Piezometers at one place have errors of their own, as if a correlation length apart.
-        places = np.column_stack([self.places / (length or 1.0), self._rank_in_nest])
-        point = _labels(self.kinds, *places.T, self.times)
-        is_repeat = np.ones(len(point), bool)
-        is_repeat[np.unique(point, return_index=True)[1]] = False
-        if is_repeat.any():
-            one, other = self.rows[point == point[is_repeat.argmax()]][:2]
-            raise InputError(
-                f"{self.table.where(one)} and {self.table.where(other)}: two readings share a "
-                "place and a time, so their correlated noise is one and the same. Keep one."
-            )
-        series = _labels(self.kinds, *([] if length else places.T), *([] if time else [self.times]))
-        return Correlated(white, places * bool(length), self.times / (time or np.inf), series)
+        """The same, as a Gaussian."""
+        stated = self.stated_noise(keys)
+        return self.points.noise(stated.sd, stated.length, stated.time)
+
+    def sigmas(self, keys: Observations | None, rows: Indices, quantity: NDArray[np.str_]) -> Array:
+        """The sd that is stated for each of these cells of the table, or NaN."""
+        sigma = keys.one_sigma if keys else None
+        sds = np.full(len(rows), sigma if isinstance(sigma, float) else np.nan)
+        for name in np.unique(quantity) if sigma is None else ():
+            column = f"sigma_{name}" if f"sigma_{name}" in self.table else "sigma"
+            sds[quantity == name] = self.table.numbers(column)[rows[quantity == name]]
+        return np.where(sds > 0, sds, np.nan)
 
     @property
     def has_reading(self) -> Mask:
@@ -176,16 +201,20 @@ def site_numbers(table: Table) -> Indices:
     return np.unique(np.strings.lower(table.text("site")), return_inverse=True)[1]
 
 
-def _labels(*columns: NDArray) -> Indices:
-    """A number from 0 for each distinct row."""
-    return np.unique(np.column_stack(columns), axis=0, return_inverse=True)[1]
+def rank_in_nest(places: Array, sites: Indices) -> Indices:
+    """0 at a place's first site, 1 at a second one there, and so on."""
+    place = labels(*places.T)
+    site = labels(place, sites)
+    first = np.full(len(site), len(site))
+    np.minimum.at(first, place, site)
+    return site - first[place]
 
 
 def candidates_of(
     table: Table,
     sigma: float | None,
     sensor: Indices,
-    labels: Mapping[str, Any],
+    columns: Mapping[str, Any],
     rows: Indices | slice = slice(None),
 ) -> Candidates:
     """`sensor` numbers the sensor of each of the table's `rows`."""
@@ -195,4 +224,4 @@ def candidates_of(
         raise InputError(f"{table.path}: has no sigma. Add the column, or set candidates.sigma.")
     sds = np.full(len(table), sigma) if sigma else table.numbers("sigma")
     table.require(sds > 0, "sigma", "is not an sd above zero. Give one")
-    return Candidates(labels, sensor, sds[rows])
+    return Candidates(columns, sensor, sds[rows])

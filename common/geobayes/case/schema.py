@@ -126,8 +126,9 @@ class ModelErrorKeys(Keys):
         """The quantities that are given an sd here. Their error is sampled."""
         return {name: value for name, value in self if isinstance(value, Spread)}
 
-    def without_defaults(self) -> Self:
-        return self.model_copy(update=self.NONE | self.stated)
+    @property
+    def counts_any_default(self) -> bool:
+        return self.mesh or self.discrepancy or self.outliers
 
 
 class Observations(FileFormat):

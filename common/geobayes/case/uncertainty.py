@@ -6,7 +6,7 @@ in [model_error] departs from its value by an amount that is not inferred, and a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +21,7 @@ from geobayes.inference.approximation_error import ModelPair
 from geobayes.io.sources import Keys
 from geobayes.mesh.nodes import NodeMesh
 from geobayes.model import Model
+from geobayes.parallel.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,31 @@ class Uncertainty:
         """The number of values that are inferred."""
         return sum(plan.size for plan in self.inferred)
 
-    @property
-    def localisation(self) -> float | None:
-        """Four ranges: past that, a datum's pull is mostly chance. A single value ties all."""
-        reach = max(max(plan.spread.ranges(plan.mesh.dimension)) for plan in self.inferred)
+    def localisation(self, estimated: Mapping[str, tuple[float, float]]) -> float | None:
+        """Four ranges: past that, a datum's pull is mostly chance. A single value ties all.
+
+        `estimated` has the sd and the range of the priors that leave them open.
+        """
+        reach = max(
+            estimated[plan.name][1]
+            if plan.name in estimated
+            else max(plan.spread.ranges(plan.mesh.dimension))
+            for plan in self.inferred
+        )
         return 4 * reach if np.isfinite(reach) else None
+
+    @property
+    def has_field(self) -> bool:
+        return not all(plan.spread.is_single for plan in self.inferred)
+
+    def uniform(self) -> Uncertainty:
+        """With one value in place of each field that is inferred."""
+        return Uncertainty([plan.uniform() for plan in self.inferred], self.left_to_error)
+
+    def plans(self, layout: Layout) -> list[PriorPlan]:
+        """Those of its parts."""
+        by_name = {plan.name: plan for plan in (*self.inferred, *self.left_to_error)}
+        return [by_name[name] for name in layout.columns]
 
     def build(self, comm: MPI.Intracomm, *, bare: bool = False) -> Priors:
         """Draws are keyed by each parameter's name, except those of a lone prior that is `bare`."""
@@ -129,19 +150,9 @@ class Priors:
         is_exact = len(factors) == len(self.inferred.layout.parts)
         return self.inferred if is_exact else Independent(*factors)
 
-    def models[S, M: Model](
-        self, model: Callable[[S, Gaussian], M], sensors: S, with_predictions: S | None
-    ) -> tuple[M, ModelPair]:
-        """The model of the readings; and the simple and accurate ones, of any predictions too.
-
-        Args:
-            model: Makes a model from sensors, and from the prior of its parameters.
-            sensors: Those of the readings.
-            with_predictions: Those followed by the sensors of the predictions, if there are any.
-        """
-        simple = of_readings = model(sensors, self.inferred)
-        if with_predictions is not None:
-            sensors, simple = with_predictions, model(with_predictions, self.inferred)
-        joint = self.joint()
-        accurate = simple if joint is self.inferred else model(sensors, joint)
-        return of_readings, ModelPair(simple, accurate, joint)
+    def models(
+        self, model: Callable[[Gaussian], Model], *, without: str | None = None
+    ) -> ModelPair:
+        """The simple model and the accurate one. `model` makes one, from its parameters' prior."""
+        simple, joint = model(self.inferred), self.joint(without=without)
+        return ModelPair(simple, simple if joint is self.inferred else model(joint), joint)

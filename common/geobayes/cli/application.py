@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from geobayes.arrays import Indices
+from mpi4py import MPI
+
+from geobayes.arrays import Array, Indices, Mask
+from geobayes.case.outputs import Outputs
 from geobayes.case.predictions import Predictions
+from geobayes.case.readings import Readings
 from geobayes.case.schema import Case
 from geobayes.case.uncertainty import Uncertainty
 from geobayes.filters.gmkf import FilterSettings
 from geobayes.inference.approximation_error import ModelPair
 from geobayes.io.geo.crs import Frame
+from geobayes.model import Model
+from geobayes.model_error.points import Points
+from geobayes.model_error.unknowns import Unknowns
 from geobayes.parallel.groups import Groups
+from geobayes.parallel.layout import Layout
 from geobayes.posterior import Posterior
+from geobayes.report.advice import Suspects
 from geobayes.report.estimate import Estimate
 from geobayes.report.output import RunOutput
 from geobayes.report.paper import PaperFigure
@@ -27,11 +38,19 @@ type Purpose = Literal["check", "forward", "invert"]
 @dataclass(frozen=True)
 class Inversion:
     posterior: Posterior
-    models: ModelPair  # with no model error, one and the same model
+    models: ModelPair  # of all `outputs`; with nothing left to model error, one and the same model
+    outputs: Outputs
+    unknowns: Unknowns
+    uncertainty: Uncertainty
     predictions: Predictions
-    neighbours: Indices  # pairs of data that follow each other in time, or else in space
     describe: Callable[[Estimate], RunOutput]
-    filter_settings: FilterSettings  # the defaults that suit this problem
+    suspects: Suspects
+    filter_settings: FilterSettings = FilterSettings()  # the defaults that suit this problem
+
+    @cached_property
+    def neighbours(self) -> Indices:
+        """Pairs of data that follow each other in time, or else in space."""
+        return self.outputs.readings.neighbours
 
 
 class Problem(ABC):
@@ -44,6 +63,14 @@ class Problem(ABC):
     units: list[str]  # which one each file's columns and layers were taken in
     code: Mapping[str, str] = {}  # what a script has changed, so that no other run resumes this one
     verbs: list[Purpose]  # those that the case is complete for
+    is_uniform = False  # whether single values stand for the fields that the case infers
+    predicts_blanks = True  # the error samples of older checkpoints have no room for them
+
+    has_default_mesh: bool  # only that may be refined
+    mesh_advice: str  # how the user gets a finer one
+    fineness = 1.0  # its cells along each axis, over the first mesh's
+    finer_ratio = 2.0  # by which a refinement multiplies those
+    reaches: Mask | None = None  # the outputs that lie on this mesh, if not all do
 
     def sizes(self) -> dict[str, int]:
         sizes = self.forward_sizes()
@@ -52,6 +79,36 @@ class Problem(ABC):
             if self.case.model_error.stated:
                 sizes["error_samples"] = self.case.model_error.samples
         return sizes
+
+    def remeshed(self, ratio: float) -> Self:
+        """The same case and readings, with `ratio` times the cells along each axis."""
+        other = copy.copy(self)
+        other.fineness = self.fineness * ratio
+        other.build_mesh()
+        if self.is_uniform:
+            other.uncertainty = other.uncertainty.uniform()
+        return other
+
+    def unknowns(self, outputs: Outputs, points: Points, comm: MPI.Intracomm) -> Unknowns:
+        keys, observations = self.case.model_error, self.case.observations
+        assert observations is not None
+        extent = outputs.readings.points.extent
+        priors = [plan.unknown(comm, extent) for plan in self.uncertainty.inferred]
+        noise = outputs.noise(observations)
+        return Unknowns(points, noise, [*filter(None, priors)], keys.discrepancy, keys.outliers)
+
+    @property
+    @abstractmethod
+    def readings(self) -> Readings:
+        """Of a case that can be inverted."""
+
+    @abstractmethod
+    def build_mesh(self) -> None:
+        """Makes the mesh of its `fineness`, and all that lies on it."""
+
+    @abstractmethod
+    def yardstick_ratios(self) -> Sequence[float]:
+        """Of the meshes that could measure this one's error, the best first."""
 
     @abstractmethod
     def forward_sizes(self) -> dict[str, int]:
@@ -64,6 +121,14 @@ class Problem(ABC):
     @abstractmethod
     def simulation(self, groups: Groups) -> Callable[[], RunOutput]:
         """Sets up the forward run, and returns the solve."""
+
+    @abstractmethod
+    def gauge(self, output: RunOutput) -> tuple[Array, Array, float]:
+        """A forward run's values at the sensors, their stated sds or NaN, and its signal's RMS."""
+
+    @abstractmethod
+    def model(self, layout: Layout, typical: Array) -> Model:
+        """Of those of an inversion's outputs that it `reaches`, for a few solves."""
 
     @abstractmethod
     def inversion(self, groups: Groups) -> Inversion: ...

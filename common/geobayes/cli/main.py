@@ -7,10 +7,11 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, get_args
 
 from mpi4py import MPI
 
+from geobayes.case.folds import Grouping
 from geobayes.cli.application import Application
 from geobayes.cli.verbs import Job
 from geobayes.errors import InputError
@@ -23,7 +24,10 @@ _TASK_COUNTS = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 @stopping.listening()
 def run(application: Application, arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 done, 1 the computation failed, 2 bad input, 143 stopped."""
+    """Returns the exit status.
+
+    That is 0 done, 1 the computation failed, 2 bad input, 3 done but a check failed, 143 stopped.
+    """
     world = MPI.COMM_WORLD
     failure = SharedFailure(world)
     # NetCDF-4 files are only read, and a cluster's disk may have no locks.
@@ -38,7 +42,9 @@ def run(application: Application, arguments: Sequence[str] | None = None) -> int
         getattr(job, verb)(**options)
     except (Exception, KeyboardInterrupt, stopping.Stopped) as error:
         return failure.report(error)
-    return 0
+    if job.failed_checks and job.quiet and world.rank == 0:
+        print("\n".join(job.failed_checks), file=sys.stderr, flush=True)
+    return 3 if job.failed_checks else 0
 
 
 def _refuse_copies(world: MPI.Intracomm) -> None:
@@ -67,6 +73,7 @@ def _parser(application: Application) -> argparse.ArgumentParser:
         "check": "Validate a case, and print its sizes and a memory estimate.",
         "forward": "Solve once, and predict the observations.",
         "invert": "Compute the posterior.",
+        "validate": "Leave out groups of readings in turn, and score their predictions.",
         "lcurve": "Sweep the tempering weight, and find the L-curve's corner.",
         "calibrate": "Measure how often the intervals hold the truth.",
         "reproduce": "Redraw the paper's figures, and measure its claims.",
@@ -108,9 +115,16 @@ def _parser(application: Application) -> argparse.ArgumentParser:
                 metavar="GB",
                 help="suggest --ranks-per-solve for ranks of this size (default: this machine's)",
             )
+        if verb == "validate":
+            add(
+                "--by",
+                choices=get_args(Grouping.__value__),
+                help="what is left out together (default: the first of test, site and time that "
+                "the readings have several of; if they have no times, block)",
+            )
         if verb == "calibrate":
             add("--trials", type=int, default=100, metavar="N", help="default: %(default)s")
         if verb != "check":
             add("--overwrite", action="store_true", help="replace the files of an earlier run")
-        add("--quiet", action="store_true", help="print errors only")
+        add("--quiet", action="store_true", help="print errors and failed checks only")
     return parser

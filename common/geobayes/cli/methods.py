@@ -1,25 +1,36 @@
-"""Running the method that a case file asks for."""
+"""Running the method that a case file asks for, with all the errors that it states or leaves open.
+
+Quantities that are uncertain but not inferred are sampled if the case states any. Those that are
+uncertain by default are linearised: they join the search for the MAP, and need no samples. So are
+stated ones, where no values of them fit the data together with the sampled estimate.
+"""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
+from geobayes.arrays import Array, Mask
 from geobayes.case.schema import Case, LCurve
 from geobayes.cli.application import Inversion
 from geobayes.errors import SolveError
 from geobayes.filters.gmkf import FilterSettings, gmkf, smoother
-from geobayes.gaussian import Gaussian
+from geobayes.gaussian import Independent, factors_of, with_factors
 from geobayes.inference.approximation_error import ErrorSampler
 from geobayes.inference.calibration import Calibration, Outcome, calibrate
 from geobayes.inference.error_covariance import ApproximationError
-from geobayes.inference.forecast import Forecast, forecast
-from geobayes.inference.laplace import Laplace, laplace
+from geobayes.inference.laplace import laplace
 from geobayes.inference.mcmc import mcmc
 from geobayes.inference.noise_size import estimate_noise
 from geobayes.inference.tempering import Sweep, temper
+from geobayes.model import Model
+from geobayes.model_error.implied import linearised_error
+from geobayes.model_error.learning import Errors, MeshError, learn
 from geobayes.parallel.groups import Groups
+from geobayes.parallel.layout import Layout
 from geobayes.parallel.streams import Stream
+from geobayes.partial_models import PartialModel
 from geobayes.posterior import Posterior
 from geobayes.report.estimate import Estimate, Result
 from geobayes.report.verdict import run_checks
@@ -29,119 +40,211 @@ BATCH_BYTES = 6e8
 
 
 class Method:
-    """A case's way from data to a posterior. Making it draws the first error samples."""
+    """A case's way from data to a posterior. Making it draws the first error samples.
 
-    def __init__(self, case: Case, inversion: Inversion, groups: Groups) -> None:
-        self._case = case
-        self._inversion = inversion
-        self._groups = groups
+    `mesh_error` gives the function that measures the mesh's error in the model of a layout, if that
+    is to be counted. With `linearise`, no error is sampled.
+    """
+
+    def __init__(
+        self,
+        case: Case,
+        inversion: Inversion,
+        groups: Groups,
+        mesh_error: Callable[[Layout], MeshError | None] | None = None,
+        *,
+        linearise: bool = False,
+    ) -> None:
+        self._case, self._inversion, self._groups = case, inversion, groups
         self._stream = Stream(case.seed)
-        keys, error = case.inference, case.model_error
-        self._posterior = dataclasses.replace(
-            inversion.posterior,
-            prior_weight=keys.prior_weight,
-            likelihood_weight=keys.likelihood_weight,
-        )
-        self._unknown_noise = (
-            case.observations is not None and case.observations.sigma == "estimate"
-        )
-        self._sampler = error.stated and ErrorSampler(
-            inversion.models, groups, error.samples, self._stream, error.method
-        )
+        keys, pair = case.model_error, inversion.models
+        self._sampler = None
+        if keys.stated and not linearise:
+            self._sampler = ErrorSampler(pair, groups, keys.samples, self._stream, keys.method)
+        self._is_linearised = not self._sampler and pair.accurate is not pair.simple
+        self.outputs = pair.accurate if self._is_linearised else pair.simple
+        self._mesh_error_of = mesh_error
+        self.mesh_error = mesh_error(self.outputs.layout) if mesh_error else None
+        unknowns = inversion.unknowns
+        # Learning finds the noise's size along with the rest.
+        self._needs_noise_size = "sd" in unknowns.noise.estimated and not unknowns.is_learning
 
-    def estimate(self) -> Estimate:
-        return next(self._estimates([self._posterior], self._groups))
+    @cached_property
+    def first_errors(self) -> Errors:
+        """Those of the case's own data, before any further samples are drawn."""
+        return self._first_errors(self._inversion.posterior.data, self._groups)
+
+    def estimate(self, left_out: Mask | None = None) -> Estimate:
+        data, groups = self._inversion.posterior.data, self._groups
+        first = (
+            self.first_errors if left_out is None else self._first_errors(data, groups, left_out)
+        )
+        estimate, keys = next(self._estimates([first], groups)), self._case.model_error
+        can_linearise = keys.method == "posterior" and self._inversion.models.accurate.has_adjoint
+        if not (self._sampler and can_linearise and keys.discrepancy):
+            return estimate
+        if estimate.unrealised_error() < 1:
+            return estimate
+        # The samples' Gaussian has allowed an error that no value of their quantities would give.
+        method = Method(self._case, self._inversion, groups, self._mesh_error_of, linearise=True)
+        return dataclasses.replace(method.estimate(left_out), sampled=estimate.sampled)
 
     def sweep(self) -> Sweep:
-        posterior = next(self._with_errors([self._posterior], self._groups))[0]
-        keys = self._case.lcurve or LCurve()
-        options = self._case.inference
-        alphas = np.geomspace(keys.smallest, keys.largest, keys.count).tolist()
+        errors, _ = next(self._final_errors([self.first_errors], self._groups))
+        if self._is_linearised:
+            errors, _ = self._held(errors, self._groups)
+        keys, options = self._case.lcurve or LCurve(), self._case.inference
         return temper(
-            posterior,
-            alphas,
+            self._tempered(errors),
+            np.geomspace(keys.smallest, keys.largest, keys.count).tolist(),
             self._groups,
             solver=options.solver,
             max_iterations=options.max_iterations,
         )
 
-    def forecast(self, estimate: Estimate) -> Forecast | None:
-        model = self._inversion.models.simple
-        stream = self._stream.child("forecast")
-        if model.data_size == len(estimate.posterior.data):
-            return None
-        return forecast(
-            model, estimate.posterior, estimate.law, estimate.error, estimate.groups, stream
-        )
-
     def calibration(self, trials: int) -> Calibration:
         def solve(posteriors: Sequence[Posterior], groups: Groups) -> Iterator[Outcome]:
-            for estimate in self._estimates(posteriors, groups):
+            firsts = [self._first_errors(posterior.data, groups) for posterior in posteriors]
+            for estimate in self._estimates(firsts, groups):
                 if not estimate.converged:
                     raise SolveError("A trial did not converge.")
                 checks = run_checks(estimate, self._inversion.neighbours)
-                yield Outcome(
-                    estimate.law, self.forecast(estimate), all(c.passed for c in checks.values())
+                predictions = self._inversion.predictions
+                forecast = estimate.forecast(
+                    self._inversion.outputs.predicted, len(predictions.units)
                 )
+                yield Outcome(estimate.law, forecast, all(c.passed for c in checks.values()))
 
-        posterior, pair, error = self._posterior, self._inversion.models, self._case.model_error
-        if self._unknown_noise:  # the trials' noise is as large as that of the case's own data
-            posterior = dataclasses.replace(
-                posterior, noise=next(self._with_errors([posterior], self._groups))[1]
-            )
+        posterior, pair, keys = (
+            self._inversion.posterior,
+            self._inversion.models,
+            self._case.model_error,
+        )
+        unknowns = self._inversion.unknowns
+        if unknowns.noise.estimated or unknowns.priors:  # the trials take what the case's data give
+            errors, _ = next(self._final_errors([self.first_errors], self._groups))
+            sd, learnt = errors.noise_sd[: len(posterior.data)], errors.learnt
+            noise = unknowns.points[: len(sd)].noise(sd, learnt.length, learnt.time)
+            posterior = dataclasses.replace(posterior, noise=noise)
+            joint = with_factors(pair.joint_prior, errors.estimated_priors)
+            pair = dataclasses.replace(pair, joint_prior=joint)
         batch = 1
-        if error.stated and error.method == "posterior":
+        if keys.stated and keys.method == "posterior":
             a_trial = 8 * (
-                4 * error.samples * pair.simple.data_size + 300 * pair.accurate.layout.size
+                4 * keys.samples * pair.simple.data_size + 300 * pair.accurate.layout.size
             )
             batch = int(np.clip(BATCH_BYTES // a_trial, 1, 100))
+        if (scored := self._inversion.outputs.predicted.stop) < pair.accurate.data_size:
+            pair = dataclasses.replace(pair, accurate=PartialModel(pair.accurate, scored))
         stream = self._stream.child("calibration")
         return calibrate(
             posterior, pair, solve, self._groups, trials=trials, stream=stream, batch=batch
         )
 
-    def _with_errors(
-        self, posteriors: Sequence[Posterior], groups: Groups
-    ) -> Iterator[tuple[Posterior, Gaussian, ApproximationError | None]]:
-        """Each with all errors in its noise; the measurement noise alone; and the model error."""
+    def _first_errors(self, data: Array, groups: Groups, left_out: Mask | None = None) -> Errors:
+        problem = dataclasses.replace(self._inversion.posterior, data=data)
+        if self._is_linearised:
+            model, prior = PartialModel(self.outputs, len(data)), self._inversion.models.joint_prior
+            problem = dataclasses.replace(problem, model=model, prior=prior)
+        errors = Errors.of(problem, self._inversion.unknowns, left_out)
         if self._sampler:
-            errors = self._sampler.errors_for(posteriors, groups, unknown_noise=self._unknown_noise)
-            for posterior, error in zip(posteriors, errors, strict=True):
-                yield (
-                    dataclasses.replace(posterior, noise=error.noise),
-                    error.measurement_noise,
-                    error,
-                )
-            return
-        for posterior in posteriors:
-            noise = (
-                estimate_noise(posterior, groups, self._stream)
-                if self._unknown_noise
-                else posterior.noise
-            )
-            yield dataclasses.replace(posterior, noise=noise), noise, None
+            errors = errors.with_samples(self._sampler.first_error(errors.measurement()))
+        elif self._needs_noise_size:
+            errors = errors.with_noise(estimate_noise(errors.posterior, groups, self._stream))
+        return self._learn(errors, groups)
 
-    def _estimates(self, posteriors: Sequence[Posterior], groups: Groups) -> Iterator[Estimate]:
-        for posterior, noise, error in self._with_errors(posteriors, groups):
-            yield Estimate(
-                posterior, noise, error, self._solve(posterior, groups), groups, self._stream
-            )
-
-    def _solve(self, posterior: Posterior, groups: Groups) -> Result:
-        keys, stream = self._case.inference, self._stream
-        if keys.method not in ("laplace", "mcmc"):
-            return (gmkf if keys.method == "gmkf" else smoother)(
-                posterior, groups, self._filter_settings(), stream=stream
-            )
-        fit: Laplace = laplace(
-            posterior, groups, solver=keys.solver, max_iterations=keys.max_iterations, stream=stream
+    def _learn(self, errors: Errors, groups: Groups) -> Errors:
+        keys = self._case.inference
+        return learn(
+            errors,
+            self.outputs,
+            groups,
+            self.mesh_error,
+            solver=keys.solver,
+            max_iterations=keys.max_iterations,
         )
+
+    def _final_errors(
+        self, firsts: Sequence[Errors], groups: Groups
+    ) -> Iterator[tuple[Errors, ApproximationError | None]]:
+        """With the rest of the samples, which the trials of a calibration draw together."""
+        if self._sampler is None:
+            yield from ((errors, None) for errors in firsts)
+            return
+        firsts = [dataclasses.replace(errors, noise_inflation=1.0) for errors in firsts]
+        posteriors = [
+            dataclasses.replace(self._tempered(errors), noise=errors.unstated.noise)
+            for errors in firsts
+        ]
+        sampled = self._sampler.errors_for(posteriors, groups, unknown_noise=self._needs_noise_size)
+        for errors, error in zip(firsts, sampled, strict=True):
+            if self._needs_noise_size:
+                errors = errors.with_noise(error.measurement_noise)
+            yield self._learn(errors.with_samples(error), groups), error
+
+    def _estimates(self, firsts: Sequence[Errors], groups: Groups) -> Iterator[Estimate]:
+        for errors, sampled in self._final_errors(firsts, groups):
+            outputs, start = self.outputs, errors.fit
+            if self._is_linearised and self._case.inference.method != "laplace":
+                errors, outputs = self._held(errors, groups)
+            posterior = self._tempered(errors)
+            result = self._solve(posterior, errors, groups)
+            guess = start.law.mean if start and self._is_linearised else None
+            yield Estimate(
+                posterior,
+                result,
+                outputs,
+                self._inversion.models,
+                errors,
+                sampled,
+                self._sampler,
+                guess,
+                groups,
+                self._stream,
+            )
+
+    def _held(self, errors: Errors, groups: Groups) -> tuple[Errors, Model]:
+        """With the linearised quantities held at their MAP, and their effect left to the noise."""
+        pair, problem, keys = self._inversion.models, errors.problem, self._case.inference
+        fit = errors.fit or laplace(errors.posterior, groups, solver=keys.solver, tolerance=0.1)
+        point, layout, count = fit.law.mean, pair.simple.layout, len(problem.data)
+        error = linearised_error(pair, point, count, groups, self._stream.child("linearised"))
+        prior = Independent(*(factors_of(problem.prior)[name] for name in layout.columns))
+        model = PartialModel(pair.accurate, count, layout, point)
+        errors = dataclasses.replace(
+            errors,
+            problem=dataclasses.replace(problem, model=model, prior=prior),
+            stated=errors.stated.plus(*error),
+            fit=None,
+        )
+        return errors, PartialModel(pair.accurate, pair.accurate.data_size, layout, point)
+
+    def _tempered(self, errors: Errors) -> Posterior:
+        keys = self._case.inference
+        return dataclasses.replace(
+            errors.posterior,
+            prior_weight=keys.prior_weight,
+            likelihood_weight=keys.likelihood_weight,
+        )
+
+    def _solve(self, posterior: Posterior, errors: Errors, groups: Groups) -> Result:
+        keys, stream, earlier = self._case.inference, self._stream, errors.fit
+        if keys.method not in ("laplace", "mcmc"):
+            solve = gmkf if keys.method == "gmkf" else smoother
+            return solve(posterior, groups, self._filter_settings(errors), stream=stream)
+        fit = laplace(
+            posterior,
+            groups,
+            solver=keys.solver,
+            start=earlier.law.mean if earlier else None,
+            max_iterations=keys.max_iterations - (earlier.iterations if earlier else 0),
+            stream=stream,
+        ).after(earlier)
         if keys.method == "laplace":
             return fit
-        reference = fit.law if keys.proposal == "laplace" else None
         return mcmc(
             posterior,
-            reference,
+            fit.law if keys.proposal == "laplace" else None,
             groups,
             chains=keys.chains,
             length=keys.chain_length,
@@ -150,7 +253,7 @@ class Method:
             stream=stream,
         )
 
-    def _filter_settings(self) -> FilterSettings:
+    def _filter_settings(self, errors: Errors) -> FilterSettings:
         keys = self._case.inference
         given = {
             name: getattr(keys, name)
@@ -159,6 +262,7 @@ class Method:
         given = {name: value for name, value in given.items() if value is not None}
         if keys.method in ("ce", "cev"):
             given["form"] = keys.method
-        if keys.localisation != "auto":
-            given["localisation"] = None if keys.localisation == "none" else keys.localisation
+        given["localisation"] = None if keys.localisation == "none" else keys.localisation
+        if keys.localisation == "auto":
+            given["localisation"] = self._inversion.uncertainty.localisation(errors.learnt.priors)
         return dataclasses.replace(self._inversion.filter_settings, **given)

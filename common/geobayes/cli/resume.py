@@ -19,7 +19,8 @@ from geobayes.io.records import digest, read_json
 from geobayes.report.files import SUMMARY, write_json, written_in
 
 CHECKPOINT = ".geobayes-checkpoint"  # within the output folder; no user's folder has this name
-FORMAT_VERSION = 3  # in format 2 a filter has no head start
+# In format 2 a filter has no head start. Up to format 3, no error is counted by default.
+FORMAT_VERSION = 4
 _SIDECARS = "the files beside the maps, such as .prj and .dbf"
 _LOCK_SECONDS = 5.0  # a job that has been killed takes a moment to end
 
@@ -99,6 +100,10 @@ def claim(
         _discard(output)
 
 
+def predates_default_errors(output: Path) -> bool:
+    return read_json(output / CHECKPOINT / "run.json").get("format_version", FORMAT_VERSION) < 4
+
+
 def _continues(output: Path, inputs: Fingerprint, resume: bool, overwrite: bool) -> bool:
     """Whether the run takes up the folder's checkpoint. Refuses to discard another run's."""
     manifest = output / CHECKPOINT / "run.json"
@@ -129,8 +134,10 @@ def _begin(output: Path, inputs: Fingerprint, continues: bool) -> None:
     if not continues:
         _discard(output)
         manifest.parent.mkdir()
+    # Work that is saved must be finished as it was begun.
+    version = 3 if _holds_work(output) and predates_default_errors(output) else FORMAT_VERSION
     partial = manifest.with_suffix(".partial")
-    write_json(partial, {"format_version": FORMAT_VERSION, "fingerprint": inputs})
+    write_json(partial, {"format_version": version, "fingerprint": inputs})
     partial.replace(manifest)
 
 

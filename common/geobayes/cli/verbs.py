@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import shlex
 import shutil
 import tempfile
@@ -14,17 +15,28 @@ from typing import Any
 
 from mpi4py import MPI
 
+from geobayes.arrays import Array
+from geobayes.case.folds import Grouping, folds_of
 from geobayes.case.schema import MAX_SAMPLES, validate
 from geobayes.cli import memory
 from geobayes.cli.application import Application, Inversion, Problem, Purpose
 from geobayes.cli.folder import OutputFolder
+from geobayes.cli.meshes import Meshes
 from geobayes.cli.methods import Method
-from geobayes.cli.resume import CHECKPOINT, Fingerprint, claim, fingerprint, finished_run
+from geobayes.cli.resume import (
+    CHECKPOINT,
+    Fingerprint,
+    claim,
+    fingerprint,
+    finished_run,
+    predates_default_errors,
+)
 from geobayes.errors import InputError, SolveError, blaming
 from geobayes.io import intake
 from geobayes.io.geo.geotiff import write_geotiffs
 from geobayes.io.records import digest
 from geobayes.io.text import find_name
+from geobayes.model_error.learning import Errors
 from geobayes.parallel import stopping
 from geobayes.parallel.checkpoint import Checkpoint
 from geobayes.parallel.failure import on_root
@@ -33,8 +45,11 @@ from geobayes.report import files, paper_files
 from geobayes.report.calibration import calibration_output
 from geobayes.report.html import write_report
 from geobayes.report.lcurve import sweep_output
+from geobayes.report.mesh_error import add_mesh_error
 from geobayes.report.output import RunOutput
 from geobayes.report.predictions import add_predictions
+from geobayes.report.terminal import result_lines
+from geobayes.report.validation import HeldOut, validation_output
 from geobayes.report.verdict import add_verdict
 
 
@@ -50,6 +65,7 @@ class Job:
     overwrite: bool = False
     quiet: bool = False
     timings: dict[str, float] = field(default_factory=dict)
+    failed_checks: list[str] = field(default_factory=list)
 
     def init(self, folder: Path, example: str) -> None:
         def write() -> None:
@@ -90,37 +106,59 @@ class Job:
             self._say(note)
 
     def forward(self, case: Path, output: Path) -> None:
-        def compute(problem: Problem, groups: Groups) -> RunOutput:
-            with self._timed("setup"):
-                solve = problem.simulation(groups)
-            with self._timed("inference"):
-                contents = groups.attempt(solve)
+        def compute(meshes: Meshes, groups: Groups) -> RunOutput:
+            def solve(problem: Problem) -> RunOutput:
+                is_first = "inference" not in self.timings
+                with self._timed("setup" if is_first else "mesh"):
+                    simulation = problem.simulation(groups)
+                with self._timed("inference" if is_first else "mesh"):
+                    return groups.attempt(simulation)
+
+            contents, mesh = meshes.forward_run(solve)
+            add_mesh_error(contents, mesh, is_counted=False)
             contents.summary |= {"converged": True, "cost": None}
             return contents
 
         self._run(f"Forward run of {case}", case, output, compute, verb="forward")
 
     def invert(self, case: Path, output: Path) -> None:
-        def compute(problem: Problem, groups: Groups) -> RunOutput:
-            with self._inferring(problem, groups) as (inversion, method):
+        def compute(meshes: Meshes, groups: Groups) -> RunOutput:
+            with self._inferring(meshes, groups) as (inversion, method):
                 estimate = method.estimate()
+                outputs, predictions = inversion.outputs, inversion.predictions
             with self._timed("derived_fields"):
                 contents = groups.attempt(lambda: inversion.describe(estimate))
-                if forecast := method.forecast(estimate):
-                    add_predictions(contents, inversion.predictions, forecast)
-                add_verdict(contents, estimate, inversion.neighbours)
-            if problem.case.observations and problem.case.observations.sigma == "estimate":
-                contents.summary["sigma"] = sigma = float(estimate.measurement_noise.sd()[0])
-                contents.say("note", f"The data give sigma as {sigma:.3g}.")
-            contents.summary["method"] = problem.case.inference.method
-            problem.notes += problem.case.inference.idle_keys()
+                if forecast := estimate.forecast(outputs.predicted, len(predictions.units)):
+                    add_predictions(contents, predictions, forecast)
+                add_mesh_error(
+                    contents, meshes.report(*_at_readings(estimate.errors)), is_counted=True
+                )
+                add_verdict(contents, estimate, outputs.readings, inversion.suspects)
+            keys = meshes.problem.case.inference
+            contents.summary["method"] = keys.method
+            meshes.problem.notes += keys.idle_keys()
             return contents
 
         self._run(f"Inversion of {case}", case, output, compute, verb="invert")
 
+    def validate(self, case: Path, output: Path, by: Grouping | None = None) -> None:
+        def compute(meshes: Meshes, groups: Groups) -> RunOutput:
+            with blaming(case):
+                grouping, folds = folds_of(meshes.problem.readings, by)
+            with self._inferring(meshes, groups) as (_, method):
+                held_out = HeldOut.of(method.estimate, folds)
+            uniform, problem = None, meshes.problem
+            if problem.uncertainty.has_field:
+                plain = meshes.with_uniform_properties()
+                with contextlib.suppress(SolveError), self._inferring(plain, groups) as (_, method):
+                    uniform = HeldOut.of(method.estimate, folds)
+            return validation_output(problem.readings, grouping, folds, held_out, uniform)
+
+        self._run(f"Validation of {case}", case, output, compute, verb="validate", by=by or "")
+
     def lcurve(self, case: Path, output: Path) -> None:
-        def compute(problem: Problem, groups: Groups) -> RunOutput:
-            with self._inferring(problem, groups) as (_, method):
+        def compute(meshes: Meshes, groups: Groups) -> RunOutput:
+            with self._inferring(meshes, groups) as (_, method):
                 return sweep_output(method.sweep())
 
         self._run(f"L-curve of {case}", case, output, compute, verb="lcurve")
@@ -129,8 +167,9 @@ class Job:
         if not 1 <= trials <= MAX_SAMPLES:
             raise InputError(f"--trials {trials}: give a number from 1 to {MAX_SAMPLES}.")
 
-        def compute(problem: Problem, groups: Groups) -> RunOutput:
-            with self._inferring(problem, groups) as (inversion, method):
+        def compute(meshes: Meshes, groups: Groups) -> RunOutput:
+            # The truths come from the same mesh, so it has no error.
+            with self._inferring(meshes, groups, exact_mesh=True) as (inversion, method):
                 result = method.calibration(trials)
             parts = list(inversion.posterior.prior.layout.columns)
             return calibration_output(result, parts, list(inversion.predictions.units))
@@ -166,10 +205,10 @@ class Job:
             )
         self._say(f"Figures and claims.json are in {output}")
 
-    def _read(self, case: Path, purpose: Purpose) -> Problem:
+    def _read(self, case: Path, purpose: Purpose, further: Sequence[str] = ()) -> Problem:
         def read() -> Problem:
             with intake.recording() as taken:
-                problem = self.application.problem(case, self.overrides, purpose)
+                problem = self.application.problem(case, [*self.overrides, *further], purpose)
             problem.notes += taken.remark_sentences()
             problem.units = taken.unit_sentences()
             return problem
@@ -181,7 +220,7 @@ class Job:
         title: str,
         case: Path,
         output: Path,
-        compute: Callable[[Problem, Groups], RunOutput],
+        compute: Callable[[Meshes, Groups], RunOutput],
         **options: str | int,
     ) -> None:
         """Reads the case, takes the folder with any work that it holds, and fills it."""
@@ -204,8 +243,12 @@ class Job:
                     overwrite=self.overwrite,
                 )
                 folder = on_root(self.world, lambda: held.enter_context(taking))
+                if on_root(self.world, lambda: predates_default_errors(output)):
+                    problem = self._as_begun(case, problem)
                 groups = self._groups(case, problem, Checkpoint(output / CHECKPOINT))
-                contents = compute(problem, groups)
+                meshes = Meshes(problem, groups)
+                contents = compute(meshes, groups)
+                problem = meshes.problem
                 contents.verdict += [("note", note) for note in problem.notes]
                 summary = contents.summary = self._summary(problem, groups, contents, inputs)
                 if not summary["converged"] and on_root(self.world, folder.earlier):
@@ -216,9 +259,26 @@ class Job:
 
         for sentence in summary["verdict"] + summary.get("units", []):
             self._say(sentence)
+        for line in result_lines(summary):
+            self._say(line)
         self._say(f"Results are in {output}. Open {output / 'report.html'}")
         if not summary["converged"]:
             raise SolveError(f"The run did not converge. {output / 'report.html'} says more.")
+        if not summary.get("passed", True):
+            self.failed_checks.extend(summary.get("failed_checks") or summary["verdict"][:1])
+
+    def _as_begun(self, case: Path, problem: Problem) -> Problem:
+        """For a run that was begun before errors were counted by default."""
+        keys = problem.case.model_error
+        off = {name: value for name, value in keys.NONE.items() if name not in keys.stated}
+        settings = [f"model_error.{name}={json.dumps(value)}" for name, value in off.items()]
+        problem = self._read(case, problem.verbs[0], settings)
+        problem.predicts_blanks = False
+        problem.notes.append(
+            "An earlier version began this run, so it counts only the errors that the case states. "
+            "Run it anew with --overwrite to count the others."
+        )
+        return problem
 
     def _file_names(self, problem: Problem, verb: str) -> list[str]:
         case = problem.case
@@ -238,15 +298,25 @@ class Job:
         return Groups(self.world, size, progress=not self.quiet, checkpoint=checkpoint)
 
     @contextlib.contextmanager
-    def _inferring(self, problem: Problem, groups: Groups) -> Iterator[tuple[Inversion, Method]]:
-        with self._timed("setup"):
-            inversion = problem.inversion(groups)
-        with self._timed("inference"), stopping.at_safe_points():
-            yield inversion, Method(problem.case, inversion, groups)
+    def _inferring(
+        self, meshes: Meshes, groups: Groups, *, exact_mesh: bool = False
+    ) -> Iterator[tuple[Inversion, Method]]:
+        """On a mesh that is fine enough for a first fit to the data."""
+        while True:
+            with self._timed("setup"):
+                inversion = meshes.problem.inversion(groups)
+            with self._timed("inference"), stopping.at_safe_points():
+                case = meshes.problem.case
+                method = Method(case, inversion, groups, None if exact_mesh else meshes.error_of)
+                may_refine = method.mesh_error and meshes.problem.has_default_mesh
+                if not (may_refine and meshes.refine(*_at_readings(method.first_errors))):
+                    yield inversion, method
+                    return
 
     def _summary(
         self, problem: Problem, groups: Groups, contents: RunOutput, inputs: Fingerprint
     ) -> dict[str, Any]:
+        failed = [sentence for level, sentence in contents.verdict if level == "bad"]
         summary = {
             "format_version": files.FORMAT_VERSION,
             "application": self.application.name,
@@ -254,6 +324,8 @@ class Job:
             "predictions": {},
             **contents.summary,
             "verdict": [sentence for _, sentence in contents.verdict],
+            "passed": not failed,
+            "failed_checks": failed,
             "units": problem.units,
             "sizes": problem.sizes(),
             "crs": problem.frame.name,
@@ -313,3 +385,9 @@ class Job:
     def _say(self, line: str) -> None:
         if self.world.rank == 0 and not self.quiet:
             print(line, flush=True)
+
+
+def _at_readings(errors: Errors) -> tuple[Array, Array, float]:
+    """The mesh's error and the stated sd at those that are used, and the RMS of their signal."""
+    used = errors.used
+    return errors.of_mesh[: len(used)][used], errors.stated_sigma[used], errors.observed_signal

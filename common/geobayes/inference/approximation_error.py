@@ -16,14 +16,15 @@ from scipy import linalg
 
 from geobayes.arrays import Array
 from geobayes.errors import InputError, SolveError
-from geobayes.gaussian import Gaussian
+from geobayes.gaussian import Gaussian, factors_of
 from geobayes.inference.error_covariance import ApproximationError, add_errors
 from geobayes.inference.laplace import Laplace, laplace
 from geobayes.inference.noise_size import estimate_noise
-from geobayes.model import Model
+from geobayes.model import Linearization, Model
 from geobayes.parallel.checkpoint import Vectors
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
+from geobayes.partial_models import resized
 from geobayes.posterior import Posterior
 
 type Method = Literal["posterior", "prior"]
@@ -154,6 +155,16 @@ class ErrorSampler:
         self._rounds = [range(first, stop) for first, stop in itertools.pairwise(cuts)]
         (self._first,) = self._sample(groups, self._rounds[0], [None], [None])
 
+    def first_error(self, noise: Gaussian) -> ApproximationError:
+        """From the first round alone."""
+        return add_errors(noise, *self._first)
+
+    def draws(self, error: ApproximationError, name: str) -> Array:
+        """The whole values of one part of a, in each of the samples that `error` holds."""
+        law = factors_of(self.pair.joint_prior)[name]
+        solved = [number for number in self._rounds[-1] if number not in error.failed]
+        return law.layout.gather(law.draw(self._stream.child(name), solved))
+
     def errors_for(
         self, posteriors: Sequence[Posterior], groups: Groups, *, unknown_noise: bool = False
     ) -> Iterator[ApproximationError]:
@@ -207,8 +218,9 @@ class ErrorSampler:
         if saved := record.load(groups, rows=layout):
             return saved["rows"]
         leading = error.patterns[: min(samples // 8, 100)]  # 8 samples to fit each slope
-        rows = groups.attempt(lambda: linear_controls(self.pair, fit.law.mean, leading))
-        rows = groups.agree(rows)
+        point = self.pair.with_inferred(self.pair.joint_prior.mean, fit.law.mean)
+        linearization = groups.attempt(lambda: self.pair.accurate.linearize(point))
+        rows = groups.agree(linear_controls(self.pair, linearization, leading))
         record.save(groups, {"rows": Vectors(layout, rows)})
         return rows
 
@@ -262,16 +274,14 @@ class ErrorSampler:
         return found
 
 
-def linear_controls(pair: ModelPair, centre: Array, weights: Array) -> Array:
+def linear_controls(pair: ModelPair, linearization: Linearization, weights: Array) -> Array:
     """Rows g such that the scores g . (a - its mean) are independent and standard normal.
 
-    They span the error's linearisation in a at m = `centre`, as the rows `weights` read it.
+    They span the accurate model's `linearization` in a, as the rows `weights` read it.
     """
     prior = pair.joint_prior
-    linearization = pair.accurate.linearize(pair.with_inferred(prior.mean, centre))
-    further_outputs = pair.accurate.data_size - weights.shape[1]
-    rows = linearization.vjp(np.pad(weights, [(0, 0), (0, further_outputs)]))
-    rows = pair.with_inferred(rows, np.zeros((len(rows), len(centre))))
+    rows = linearization.vjp(resized(weights, pair.accurate.data_size))
+    rows = pair.with_inferred(rows, np.zeros((len(rows), pair.simple.layout.local_size)))
     if len(rows) == 0:
         return rows
     variances, axes = linalg.eigh(prior.layout.inner(rows, prior.covariance(rows)))

@@ -100,10 +100,10 @@ def calibrate(
     parts = len(layout.parts)
 
     def score(truth: Array, further: Array, outcome: Outcome) -> Array:
-        whole = layout.gather(np.array([truth - outcome.law.mean, outcome.law.sd()]))
+        law = outcome.law  # it may have further parts
+        mean, sds = layout.join(law.layout.split(np.array([law.mean, law.sd()])))
         rows = []
-        cuts = np.cumsum([part.size for part in layout.parts])[:-1]
-        for error, sd in np.split(whole, cuts, axis=1):
+        for error, sd in layout.whole_parts(np.array([truth - mean, sds])).values():
             ranks = np.histogram(special.ndtr(error / sd), BINS, (0, 1))[0] / len(sd)
             coverage = np.mean(np.abs(error) < 1.959964 * sd)  # a Gaussian's 95 % interval
             rows.append([coverage, sd.mean(), np.mean(error**2), *ranks])

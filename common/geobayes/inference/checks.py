@@ -9,6 +9,7 @@ from geobayes.arrays import Array, Indices
 from geobayes.errors import SolveError
 from geobayes.filters.ensemble import Ensemble
 from geobayes.gaussian import Gaussian
+from geobayes.inference.error_budget import ErrorBudget
 from geobayes.inference.laplace import Laplace
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
@@ -26,17 +27,14 @@ class Check:
     passed: bool
 
 
-def residual_size(posterior: Posterior, predicted: Array, slack: float = 1.0) -> Check:
-    """The RMS of the whitened residual. Noise alone gives 1, or a little less after a fit."""
+def residual_size(posterior: Posterior, predicted: Array, count: int, slack: float = 1.0) -> Check:
+    """The RMS of `count` whitened residuals. Noise alone gives 1, or a little less after a fit."""
     squares = posterior.likelihood_weight * posterior.misfit(predicted)
-    count = len(predicted)
     p_value = special.chdtrc(count, squares / slack)
     return Check(float(np.sqrt(squares / count)), bool(p_value > UNLIKELY))
 
 
-def residual_correlation(
-    posterior: Posterior, predicted: Array, neighbours: Indices, slack: float = 1.0
-) -> Check:
+def residual_correlation(posterior: Posterior, predicted: Array, neighbours: Indices) -> Check:
     """Between these pairs of data. It passes if weak, or if residuals are far within the noise."""
     white = posterior.tempered_noise.whiten(posterior.residual(predicted)[None])[0]
     if len(neighbours) == 0 or not white.any():
@@ -44,7 +42,15 @@ def residual_correlation(
     product = float(np.mean(white[neighbours].prod(axis=1)))
     limit = max(-special.ndtri(UNLIKELY) / np.sqrt(len(neighbours)), 0.25)
     square = float(np.mean(white**2))
-    return Check(product / square, bool(product < limit * max(square, 1.0) + slack - 1))
+    return Check(product / square, bool(product < limit * max(square, 1.0)))
+
+
+def best_fit(posterior: Posterior, members: Array) -> Array:
+    """The mean of the members' data, moved toward the readings as far as their spread allows."""
+    mean = members.mean(axis=0)
+    anomalies = (members - mean) / np.sqrt(len(members) - 1)
+    weights, patterns = ErrorBudget(posterior.tempered_noise, 0 * mean, anomalies).gain
+    return mean - posterior.residual(mean) @ weights.T @ patterns
 
 
 def prior_conflict(

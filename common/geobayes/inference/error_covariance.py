@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from geobayes.arrays import Array
 from geobayes.gaussian import Gaussian, LowRankUpdate
+from geobayes.inference.error_budget import ErrorBudget
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,14 @@ class ApproximationError:
         """Whether model error outweighs the noise: `ratio` is above 1."""
         return self.ratio > 1
 
+    def budget(self) -> ErrorBudget:
+        """Returns the errors of all outputs as one Gaussian."""
+        samples = np.hstack([self.errors, self.further_errors])
+        mean, noise = samples.mean(axis=0), self.measurement_noise.scaled(self.noise_inflation)
+        return ErrorBudget(
+            noise, mean, (samples - mean) * np.sqrt(self.inflation / (len(samples) - 1))
+        )
+
     def excess(self, residual: Array) -> float:
         """Returns the square of the data's `residual`, relative to that of a typical sample.
 
@@ -74,19 +82,14 @@ def add_errors(
     anomalies = (errors - mean) / np.sqrt(len(errors) - 1)
     ratio = float((mean @ mean + (anomalies**2).sum()) / noise.variance().sum())
 
-    # The principal directions of the errors, with their variances in units of the noise's.
-    if len(errors) > len(mean):
-        anomalies = np.linalg.qr(anomalies, mode="r")  # the same covariance, from fewer rows
-    weighted = noise.precision(anomalies)
-    variances, vectors = linalg.eigh(anomalies @ weighted.T)
-    (kept,) = np.nonzero(variances > 1e-14 * max(variances[-1], 1.0))
-    variances, vectors = variances[kept[::-1]], vectors[:, kept[::-1]]
-    weights = (vectors / np.sqrt(variances)).T
+    variances, patterns, weighted = ErrorBudget(noise, mean, anomalies).components
+    kept = variances > 0
+    variances, roots = variances[kept], np.sqrt(variances[kept])[:, None]
 
     inflation, noise_inflation = _allow_for_sample_size(variances, len(errors))
     inflation *= widening
     scale = np.sqrt(noise_inflation)
-    directions, duals = weights @ anomalies * scale, weights @ weighted / scale
+    directions, duals = patterns[kept] / roots * scale, weighted[kept] / roots / scale
     ratios = 1 + inflation * variances / noise_inflation
     total = LowRankUpdate(
         noise.scaled(noise_inflation), noise.mean + mean, directions, duals, ratios

@@ -1,14 +1,18 @@
 """Predictions with their uncertainty, and the sensors that would narrow them most."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, special
 
 from geobayes.arrays import Array, Indices
+from geobayes.errors import SolveError
 from geobayes.filters.ensemble import Ensemble
 from geobayes.gaussian import Gaussian
+from geobayes.inference.error_budget import Corrected, ErrorBudget
 from geobayes.inference.error_covariance import ApproximationError
+from geobayes.inference.fitted_draws import pulled_draw, weighted_draw
 from geobayes.inference.hessian import BLOCK
 from geobayes.model import Model
 from geobayes.parallel.groups import Groups
@@ -16,6 +20,10 @@ from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
 
 LEVELS = (0.05, 0.5, 0.95)  # the median, and a 90 % interval
+PROBES = 8  # draws that show whether a prediction is linear
+WEIGHTED_DRAWS, PULLED_DRAWS = 200, 64  # if it is not; the second kind takes several solves each
+MAX_WEIGHTED = 20  # parameters
+MAX_BEND = 0.2  # the RMS error of a prediction's linearisation that is put up with, in its sds
 
 
 @dataclass(frozen=True)
@@ -74,30 +82,98 @@ def forecast(
     Returns:
         A `Forecast`.
     """
-    count = len(posterior.data)
-    extra = model.data_size - count
-    gain = np.zeros((extra, count))
-    shift = np.zeros(extra)
-    rest = np.zeros((extra, extra))
-    if error is not None:
-        shift = error.further_errors.mean(axis=0)
-        scaled = (error.further_errors - shift) * error.inflation / (len(error.errors) - 1)
-        cross = scaled.T @ (error.errors - error.errors.mean(axis=0))
-        gain = error.noise.precision(cross)
-        rest = scaled.T @ error.further_errors - gain @ cross.T
-    weights = np.hstack([-gain, np.eye(extra)])
-    offset = shift + gain @ (posterior.data - posterior.noise.mean)
+    budget = error.budget() if error else ErrorBudget.of_noise(posterior.noise, model.data_size)
+    wanted = slice(len(posterior.data), None)
+    return forecast_outputs(model, posterior, law, budget, wanted, groups, stream)
+
+
+def forecast_outputs(
+    model: Model,
+    posterior: Posterior,
+    law: Gaussian | Ensemble,
+    budget: ErrorBudget,
+    wanted: slice,
+    groups: Groups,
+    stream: Stream,
+    *,
+    own_variance: Array | float = 0.0,
+    drawn: int = 0,
+) -> Forecast:
+    """As `forecast`, for the `wanted` outputs. Each has an error of its `own_variance` too.
+
+    The first `drawn` of them come from draws of a Gaussian law, if they are far from linear.
+    """
+    corrected = Corrected(model, budget, posterior.data, wanted)
+    open_patterns, size = budget.unexplained[:, wanted], corrected.data_size
+    rest = open_patterns.T @ open_patterns + np.diag(own_variance + np.zeros(size))
 
     if isinstance(law, Ensemble):
-        values = law.map(model) @ weights.T + offset
+        values = law.map(corrected)
         variances, axes = linalg.eigh(rest)
         root = (axes * np.sqrt(np.maximum(variances, 0.0))) @ axes.T
-        covariance = np.cov(values.T).reshape(extra, extra) + rest
-        values += stream.normal(range(extra), slice(0, len(values))).T @ root
+        covariance = np.cov(values.T).reshape(size, size) + rest
+        values += stream.normal(range(size), slice(0, len(values))).T @ root
         return Forecast(np.quantile(values, LEVELS, axis=0, method="weibull"), covariance)
-    linearization = groups.attempt(lambda: model.linearize(law.mean))
-    slopes = groups.deal(extra, lambda rows: linearization.vjp(weights[rows]), batch=BLOCK)
+
+    inner = groups.attempt(lambda: model.linearize(law.mean))
+    linear = corrected.chained(inner)
+    slopes = groups.deal(size, lambda rows: linear.vjp(np.eye(size)[rows]), batch=BLOCK)
     covariance = law.layout.inner(slopes, law.covariance(slopes)) + rest
-    sd = np.sqrt(np.maximum(np.diag(covariance), 0.0))
-    median = weights @ linearization.value + offset
-    return Forecast(median + np.outer(special.ndtri(LEVELS), sd), covariance)
+    sd = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    quantiles = linear.value + np.outer(special.ndtri(LEVELS), sd)
+    if not drawn:
+        return Forecast(quantiles, covariance)
+
+    def outputs(numbers: range, pulled: bool) -> Array:
+        """A draw's outputs; what they would be if the model were linear; and its log weight."""
+        (deviation,) = law.deviations(stream.child("draws"), numbers)
+        values, weight = (pulled_draw if pulled else weighted_draw)(
+            model, inner, posterior, law, deviation
+        )
+        noise = np.sqrt(np.diag(rest)) * stream.child("rest").normal(numbers, slice(0, size))[0]
+        both = [corrected.of(values), linear.value + linear.jvp(deviation[None])[0]] + noise
+        return np.vstack([both, np.full(size, weight)])[None, :, :drawn]
+
+    def solved(count: int, *, pulled: bool) -> Array:
+        work, record = (
+            functools.partial(outputs, pulled=pulled),
+            groups.checkpoint.record("forecast"),
+        )
+        draws = groups.deal(count, work, batch=1, title="Predictions", record=record)
+        return draws[np.isfinite(draws).all(axis=(1, 2))].swapaxes(0, 1)
+
+    values, linear_values, _ = solved(PROBES, pulled=True)
+    bend = np.sqrt(np.sum((values - linear_values) ** 2, axis=0) / max(len(values), 1)) / sd[:drawn]
+    if not (is_bent := groups.agree(bend > MAX_BEND)).any():
+        return Forecast(quantiles, covariance)
+    # Weights are exact, but among many parameters or with sharp data a few draws take them all.
+    for pulled in (False, True)[law.layout.size > MAX_WEIGHTED :]:
+        count = PULLED_DRAWS if pulled else WEIGHTED_DRAWS
+        values, linear_values, logs = solved(count, pulled=pulled)
+        weights = special.softmax(logs[:, 0]) if len(logs) else np.ones(1)
+        if groups.agree(1 / (weights @ weights) > count / 3):
+            break
+    else:
+        raise SolveError("The model has no solution for most of the posterior. Narrow the priors.")
+    scales = np.ones(size)
+    for output in np.flatnonzero(is_bent):
+        scores = (linear_values[:, output] - linear.value[output]) / sd[output]
+        quantiles[:, output], spread = _summarise(values[:, output], weights * _strata(scores))
+        scales[output] = spread / sd[output]
+    return Forecast(quantiles, covariance * np.outer(scales, scales))
+
+
+def _strata(scores: Array) -> Array:
+    """Weights that take the chance out of draws of a standard normal: each one's share of it."""
+    levels, weights = special.ndtr(np.sort(scores)), np.empty(len(scores))
+    weights[np.argsort(scores)] = np.diff((levels[1:] + levels[:-1]) / 2, prepend=0.0, append=1.0)
+    return weights
+
+
+def _summarise(values: Array, weights: Array) -> tuple[Array, float]:
+    """The quantiles and the sd."""
+    weights = weights / weights.sum()
+    order = np.argsort(values)
+    below = np.cumsum(weights[order]) - weights[order] / 2
+    spread = np.sqrt(weights @ (values - weights @ values) ** 2)
+    return np.interp(LEVELS, below, values[order]), float(spread)

@@ -60,6 +60,10 @@ class Laplace:
         """How many independent features the data determine."""
         return float((self.eigenvalues / (1 + self.eigenvalues)).sum())
 
+    def after(self, earlier: "Laplace | None") -> "Laplace":
+        """Returns this result, with the steps of the `earlier` search that it started from."""
+        return replace(self, costs=earlier.costs[:-1] + self.costs) if earlier else self
+
 
 def choose_solver(data_size: int, parameter_size: int) -> Solver:
     """Data space, while a solve for each datum beats CG and the Jacobian fits in memory."""

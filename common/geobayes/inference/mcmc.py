@@ -46,7 +46,7 @@ class Chains:
         draws: The parameters, by chain, draw and this rank's entry.
         costs: `Posterior.cost`, by chain and draw.
         law: The draws of all chains, as an `Ensemble`.
-        fitted: The mean of the draws' predicted data.
+        predicted: A row of data for each of those.
         acceptance: The share of its proposals that each chain accepted, after its warm-up.
         step_sizes: The last step size of each chain.
         rhats: R-hat (Vehtari et al. 2021), which is near 1 where the chains agree. By part: for
@@ -57,11 +57,16 @@ class Chains:
     draws: Array
     costs: Array
     law: Ensemble
-    fitted: Array
+    predicted: Array
     acceptance: Array
     step_sizes: Array
     rhats: dict[str, Array]
     effective_sizes: dict[str, Array]
+
+    @property
+    def fitted(self) -> Array:
+        """The mean of `predicted` over the draws."""
+        return self.predicted.mean(axis=0)
 
     @property
     def rhat(self) -> float:
@@ -218,8 +223,8 @@ def mcmc(
     own = members[own_members(groups, len(members))]
     ensemble = Ensemble(layout, groups, own, np.ones(len(members), bool))
     costs, acceptance, step_sizes = notes[..., 0], notes[:, 0, 1], notes[:, -1, 2]
-    fitted = predicted.mean(axis=(0, 1))
-    return Chains(draws, costs, ensemble, fitted, acceptance, step_sizes, *_diagnose(layout, draws))
+    data = predicted.reshape(len(members), -1)
+    return Chains(draws, costs, ensemble, data, acceptance, step_sizes, *_diagnose(layout, draws))
 
 
 def _first_point(posterior: Posterior, around: Gaussian | Array, stream: Stream) -> Array:

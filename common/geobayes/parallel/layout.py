@@ -126,3 +126,8 @@ class Layout:
             return block.copy()
         shares = self.comm.allgather(self.split(block))
         return np.concatenate([share[name] for name in self.columns for share in shares], axis=-1)
+
+    def whole_parts(self, block: Array) -> dict[str, Array]:
+        """Returns each part of `block` by name, whole on every rank."""
+        cuts = np.cumsum([part.size for part in self.parts])[:-1]
+        return dict(zip(self.columns, np.split(self.gather(block), cuts, axis=-1), strict=True))

@@ -13,11 +13,20 @@ from geobayes.arrays import Array
 from geobayes.filters.ensemble import Ensemble
 from geobayes.filters.gmkf import Assimilation
 from geobayes.gaussian import Gaussian
+from geobayes.inference.approximation_error import ErrorSampler, ModelPair
+from geobayes.inference.error_budget import Corrected, ErrorBudget
 from geobayes.inference.error_covariance import ApproximationError
+from geobayes.inference.forecast import Forecast, forecast_outputs
 from geobayes.inference.laplace import Laplace
 from geobayes.inference.mcmc import Chains
+from geobayes.inference.prediction import predict
+from geobayes.model import Model
+from geobayes.model_error.implied import JointLaw, conditioned
+from geobayes.model_error.learning import Errors
+from geobayes.model_error.points import rms
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
+from geobayes.partial_models import PartialModel, resized
 from geobayes.posterior import Posterior
 from geobayes.report.output import Draws
 
@@ -25,11 +34,24 @@ type Result = Laplace | Assimilation | Chains
 
 
 @dataclass(frozen=True)
+class Fit:
+    """For each output: its best estimate, the sd of that, and the sd of a new reading."""
+
+    mean: Array
+    sd: Array
+    predictive_sd: Array
+
+
+@dataclass(frozen=True)
 class Estimate:
-    posterior: Posterior  # with the model error in its noise
-    measurement_noise: Gaussian
-    error: ApproximationError | None
+    posterior: Posterior  # with all errors in its noise
     result: Result
+    outputs: Model  # of the posterior's parameters
+    models: ModelPair
+    errors: Errors
+    sampled: ApproximationError | None
+    sampler: ErrorSampler | None
+    joint_guess: Array | None  # of all parameters, those left to model error included
     groups: Groups
     stream: Stream
 
@@ -40,6 +62,92 @@ class Estimate:
     @property
     def converged(self) -> bool:
         return self.result.converged
+
+    @property
+    def is_ensemble(self) -> bool:
+        return isinstance(self.result, Assimilation)
+
+    @functools.cached_property
+    def fit(self) -> Fit:
+        """With what the residuals say of each output's error."""
+        result, budget = self.result, self.errors.budget
+        model = Corrected(self.outputs, budget, self.posterior.data)
+        if isinstance(result, Laplace) or model.data_size > len(self.posterior.data):
+            mean, sd = predict(model, self.law, self.groups, self.stream.child("bands"))
+        else:
+            members = model.of(result.predicted)
+            mean, sd = members.mean(axis=0), members.std(axis=0, ddof=1)
+        variance = sd**2 + (budget.unexplained**2).sum(axis=0)
+        noise = self.errors.own_sd**2 / self.posterior.likelihood_weight
+        return Fit(mean, np.sqrt(variance + self.errors.discrepancy[1]), np.sqrt(variance + noise))
+
+    def forecast(self, wanted: slice, named: int) -> Forecast | None:
+        """Of the `wanted` outputs. The first are `named` by the case, and the rest are candidates."""
+        if wanted.start == wanted.stop:
+            return None
+        return forecast_outputs(
+            self.outputs,
+            self.posterior,
+            self.law,
+            self.errors.budget,
+            wanted,
+            self.groups,
+            self.stream.child("forecast"),
+            own_variance=self.errors.discrepancy[1][wanted],
+            drawn=named,
+        )
+
+    @functools.cached_property
+    def joint(self) -> JointLaw:
+        """Of the parameters that are inferred and of those that are left to model error."""
+        return self.joint_of(self.models)
+
+    def unrealised_error(self) -> float:
+        """How far the sampled error that the data imply is from any that its quantities can give.
+
+        It is the RMS of that gap at the readings, in sds of the noise.
+        """
+        errors, posterior, fitted = self.errors, self.posterior, self.result.fitted
+        count, weighted = (
+            len(fitted),
+            posterior.noise.precision(-posterior.residual(fitted)[None])[0],
+        )
+        patterns = errors.stated.patterns[:, :count]
+        sampled = fitted + errors.stated.mean[:count] + weighted @ patterns.T @ patterns
+        assert self.joint.fitted is not None
+        gap = (sampled - self.joint.fitted) / errors.noise_sd[:count]
+        return self.groups.agree(rms(gap[errors.used]))
+
+    def joint_of(self, pair: ModelPair, known_error: Array | float = 0.0) -> JointLaw:
+        """Of all the accurate model's parameters. Its data are off by a further `known_error`."""
+        data, stream = self.posterior.data - known_error, self.stream.child("joint")
+        noise = self.errors.unstated.noise.scaled(1 / self.posterior.likelihood_weight)
+        return conditioned(pair, noise, data, self.law, self.groups, stream, self.joint_guess)
+
+    def regressed(self, name: str) -> tuple[Array, Array]:
+        """The whole mean and sd of a sampled part, by regression. That needs no adjoint."""
+        assert self.sampler and self.sampled
+        draws, budget, count = (
+            self.sampler.draws(self.sampled, name),
+            self.errors.budget,
+            len(self.posterior.data),
+        )
+        rows = (draws - draws.mean(axis=0)) * np.sqrt(self.sampled.inflation / (len(draws) - 1))
+        rows = np.pad(
+            rows, [(len(budget.patterns) - len(rows), 0), (0, 0)]
+        )  # the samples come last
+        size = count + draws.shape[1]
+        both = ErrorBudget(
+            budget.measurement,
+            resized(budget.mean[:count], size),
+            np.hstack([budget.patterns[:, :count], rows]),
+        )
+        model = Corrected(
+            PartialModel(self.posterior.model, size), both, self.posterior.data, slice(count, None)
+        )
+        mean, sd = predict(model, self.law, self.groups, self.stream.child(name))
+        sd = np.sqrt(sd**2 + (both.unexplained[:, count:] ** 2).sum(axis=0))
+        return mean, np.minimum(sd, draws.std(axis=0, ddof=1))
 
     def draws(self, count: int) -> dict[str, Draws]:
         """Of each part. An ensemble or a chain gives members from all along it."""
@@ -79,8 +187,4 @@ class Estimate:
 
     def whole(self, values: Array) -> dict[str, Array]:
         """Each part of a parameter vector or block, gathered."""
-        layout = self.posterior.prior.layout
-        cuts = np.cumsum([part.size for part in layout.parts])[:-1]
-        return dict(
-            zip(layout.columns, np.split(layout.gather(values), cuts, axis=-1), strict=True)
-        )
+        return self.posterior.prior.layout.whole_parts(values)

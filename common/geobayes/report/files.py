@@ -35,9 +35,11 @@ def file_names(
     application: str, verb: str, *, chains: bool, candidates: bool, maps: bool
 ) -> list[str]:
     """What a run writes, with its summary last."""
-    names = {"lcurve": ["lcurve.csv"], "calibrate": ["calibration.csv"]}.get(
-        verb, ["predicted.csv", "result.h5", "result.xdmf"]
-    )
+    names = {
+        "lcurve": ["lcurve.csv"],
+        "calibrate": ["calibration.csv"],
+        "validate": ["predicted.csv"],
+    }.get(verb, ["predicted.csv", "result.h5", "result.xdmf"])
     if verb == "invert":
         names += ["posterior.csv", *["chains.nc"] * chains, *["candidates.csv"] * candidates]
         names += ["posterior_mean.tif", "posterior_sd.tif", _MAPS.get(application, "")] * maps

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Mask
 from geobayes.inference.tempering import Sweep
 
 if TYPE_CHECKING:
@@ -19,6 +19,17 @@ BLUE, RED, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#777777"
 def band(axes: Axes, x: Array, mean: Array, low: Array, high: Array, label: str) -> None:
     axes.fill_between(x, low, high, color=BLUE, alpha=0.22, linewidth=0, label="±2 sd")
     axes.plot(x, mean, color=BLUE, label=label)
+
+
+def readings(axes: Axes, x: Array, values: Array, is_outlier: Mask | None = None) -> None:
+    """As dots. Outliers are crosses, drawn at the plot's edge if they lie beyond it."""
+    is_outlier = np.zeros(len(x), bool) if is_outlier is None else is_outlier
+    axes.plot(x[~is_outlier], values[~is_outlier], ".", color="black", markersize=3, label="data")
+    if is_outlier.any():
+        limits = axes.get_ylim()
+        shown = values[is_outlier].clip(*limits)
+        axes.plot(x[is_outlier], shown, "x", color=RED, clip_on=False, label="outliers")
+        axes.set_ylim(limits)
 
 
 def legend(axes: Axes) -> None:

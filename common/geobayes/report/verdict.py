@@ -3,65 +3,57 @@
 import numpy as np
 
 from geobayes.arrays import Indices
+from geobayes.case.readings import Readings
 from geobayes.filters.gmkf import Assimilation
-from geobayes.inference import checks
+from geobayes.inference import checks, minima
 from geobayes.inference.checks import Check
 from geobayes.inference.error_covariance import ApproximationError
 from geobayes.inference.laplace import Laplace
 from geobayes.inference.mcmc import MAX_RHAT, Chains
+from geobayes.model_error.learning import Errors
+from geobayes.report.advice import Suspects, complaints
 from geobayes.report.charts import search_chart, steps_chart, trace_chart
 from geobayes.report.estimate import Estimate
+from geobayes.report.learnt_errors import add_learnt_errors, swallowed
 from geobayes.report.output import Level, RunOutput
 
 # Past this, chance correlations shaped the ensemble as much as the data did.
 MAX_INFLATION = 3.0
 
-_COMPLAINTS = {
-    "residual_size": (
-        "The fit is worse than the noise allows: residuals are {:.3g} times their sd. Check "
-        "sigma, or have it estimated; and state what is uncertain in the model under [model_error]."
-    ),
-    "residual_correlation": (
-        "Neighbouring residuals are alike (correlation {:.2g}), so the readings say less "
-        "than was assumed. Set correlation_length or correlation_time, or add to [model_error]."
-    ),
-    "prior_conflict": (
-        "The data pull the estimate farther from the prior than it allows ({:.2g} sds, RMS). Check "
-        "the prior's centre, sd and range, and the units. An error in the model has this effect "
-        "too."
-    ),
-    "collapse": (
-        "The ensemble is too small for these data: it needed an inflation of {:.2g}. Raise "
-        "inference.members, or shorten inference.localisation."
-    ),
-}
-
 
 def run_checks(estimate: Estimate, neighbours: Indices) -> dict[str, Check]:
-    posterior, result = estimate.posterior, estimate.result
+    posterior, result, used = estimate.posterior, estimate.result, estimate.errors.used
     fit = result if isinstance(result, Laplace) else None
-    slack = 1.0 if fit and not estimate.error else checks.SLACK
-    # What an ensemble leaves unfitted is smooth, so it looks like correlated noise.
-    smooth = slack if isinstance(result, Assimilation) else 1.0
+    slack = 1.0 if fit and not estimate.sampled else checks.SLACK
+    # What an ensemble leaves unfitted is smooth, so it looks like correlated noise. The spread of
+    # its members shows how much of that there is.
+    fitted = result.fitted
+    if isinstance(result, Assimilation):
+        fitted = checks.best_fit(posterior, result.predicted)
     found = {
-        "residual_size": checks.residual_size(posterior, result.fitted, slack),
+        "residual_size": checks.residual_size(posterior, result.fitted, int(used.sum()), slack),
         "residual_correlation": checks.residual_correlation(
-            posterior, result.fitted, neighbours, smooth
+            posterior, fitted, neighbours[used[neighbours].all(axis=1)]
         ),
         "prior_conflict": checks.prior_conflict(posterior, result.law, fit),
+        "swallowed_signal": swallowed(estimate),
     }
     if isinstance(result, Assimilation):
         found["collapse"] = Check(result.needed_inflation, result.needed_inflation < MAX_INFLATION)
     return found
 
 
-def add_verdict(output: RunOutput, estimate: Estimate, neighbours: Indices) -> None:
-    posterior, result = estimate.posterior, estimate.result
+def add_verdict(
+    output: RunOutput, estimate: Estimate, readings: Readings, suspects: Suspects
+) -> None:
+    posterior, result, errors = estimate.posterior, estimate.result, estimate.errors
     later, output.verdict = output.verdict, []
-    found = run_checks(estimate, neighbours)
-    for name, check in found.items():
-        if not check.passed:
-            output.say("bad", _COMPLAINTS[name].format(check.value))
+    found = run_checks(estimate, readings.neighbours)
+    if all(check.passed for check in found.values()) and errors.unknowns.discrepancy:
+        found |= _several_minima(estimate)
+    failed = {name: check.value for name, check in found.items() if not check.passed}
+    for complaint in complaints(failed, estimate, suspects):
+        output.say("bad", complaint)
     if isinstance(result, Laplace):
         found["nonlinearity"] = checks.nonlinearity(
             posterior, result.law, estimate.groups, estimate.stream.child("bend")
@@ -76,14 +68,15 @@ def add_verdict(output: RunOutput, estimate: Estimate, neighbours: Indices) -> N
         output.chains = {"posterior": draws, "sample_stats": {"lp": -result.costs}}
     else:
         _of_ensemble(output, result)
-    if estimate.error:
-        _of_model_error(output, estimate.error)
-    else:
+    if estimate.sampled:
+        _of_model_error(output, estimate.sampled, errors, is_used=estimate.sampler is not None)
+    elif not errors.unknowns.discrepancy:
         output.say(
             "note",
-            "The intervals assume that the model is exact. If it is not, they are too narrow: "
-            "add [model_error].",
+            "No error of the model is learnt from the residuals. If it has one that the case does "
+            "not state, the intervals are too narrow.",
         )
+    add_learnt_errors(output, estimate, readings, suspects.of_error)
     output.verdict += later
 
     failures = sum(level == "bad" for level, _ in output.verdict)
@@ -96,10 +89,9 @@ def add_verdict(output: RunOutput, estimate: Estimate, neighbours: Indices) -> N
     output.summary |= {
         "converged": estimate.converged,
         "cost": posterior.cost(result.law.mean, result.fitted),
-        "passed": not failures,
         "checks": {name: vars(check) for name, check in found.items()},
         "rms_whitened_residual": float(
-            np.sqrt(posterior.misfit(result.fitted) / len(posterior.data))
+            np.sqrt(posterior.misfit(result.fitted) / errors.used.sum())
         ),
     }
     output.summary.setdefault("model_error", None)
@@ -113,8 +105,17 @@ def add_verdict(output: RunOutput, estimate: Estimate, neighbours: Indices) -> N
     output.arrays |= {
         "data/observed": posterior.data,
         "data/predicted": result.fitted,
-        "data/sigma": estimate.measurement_noise.sd(),
+        "data/sigma": errors.noise_sd[: len(posterior.data)],
     }
+
+
+def _several_minima(estimate: Estimate) -> dict[str, Check]:
+    law, stream = estimate.law, estimate.stream.child("minima")
+    if law.layout.size > minima.MAX_PARAMETERS:
+        return {}
+    other = minima.other_minimum(estimate.posterior, law.mean, estimate.groups, stream)
+    distance = 0.0 if other is None else law.layout.largest((other - law.mean) / law.sd())
+    return {"several_minima": Check(distance, distance < 3)}  # chains may have been to both
 
 
 def _of_laplace(output: RunOutput, laplace: Laplace, bend: Check) -> None:
@@ -196,12 +197,17 @@ def _of_ensemble(output: RunOutput, result: Assimilation) -> None:
         output.say("note", f"Members {result.failed} had no solution, and were left out.")
 
 
-def _of_model_error(output: RunOutput, error: ApproximationError) -> None:
+def _of_model_error(
+    output: RunOutput, error: ApproximationError, errors: Errors, *, is_used: bool
+) -> None:
+    used = errors.used
+    squares = error.errors.mean(axis=0) ** 2 + error.errors.var(axis=0, ddof=1)
+    ratio = float(squares[used].sum() / (errors.noise_sd[: len(used)][used] ** 2).sum())
     output.summary["model_error"] = {
         "samples": len(error.errors),
         "failed_samples": error.failed,
-        "ratio_to_noise": error.ratio,
-        "outweighs_noise": error.dominates,
+        "ratio_to_noise": ratio,
+        "outweighs_noise": ratio > 1,
         "inflation": error.inflation,
         "noise_inflation": error.noise_inflation,
     }
@@ -209,13 +215,20 @@ def _of_model_error(output: RunOutput, error: ApproximationError) -> None:
         "data/model_error_mean": error.errors.mean(axis=0),
         "data/model_error_sd": error.errors.std(axis=0, ddof=1),
     }
-    weight = "outweighs" if error.dominates else "does not outweigh"
+    weight = "outweighs" if ratio > 1 else "does not outweigh"
     output.say(
         "good",
-        f"Model error {weight} the noise: its mean square is {error.ratio:.3g} times the noise's. "
+        f"Model error {weight} the noise: its mean square is {ratio:.3g} times the noise's. "
         "The intervals include it.",
     )
-    if error.noise_inflation > 1 or error.inflation > 3:
+    output.summary["model_error"]["linearised"] = not is_used
+    if not is_used:
+        output.say(
+            "note",
+            "With the samples' estimate, no values of the quantities in [model_error] fitted the "
+            "data. So those were fitted along with the rest, and their error is linearised there.",
+        )
+    elif error.noise_inflation > 1 or error.inflation > 3:
         output.say(
             "note",
             f"{len(error.errors)} samples are few for this model error, so its covariance was "

@@ -1,0 +1,87 @@
+"""All that a case's model gives: its readings, what it asks to be predicted, and its empty cells."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobayes.arrays import Array, Indices, Mask
+from geobayes.case.readings import Readings, rank_in_nest, site_numbers
+from geobayes.case.schema import Observations
+from geobayes.model_error.points import UNREAD, Points, labels
+from geobayes.model_error.unknowns import Noise
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The readings come first, then the predictions and the candidates, and then the blanks.
+
+    A blank is an empty cell of the table, in a row that has a place and a column that is read.
+    """
+
+    readings: Readings
+    further: int  # the number of predictions and candidates' readings
+    blank_rows: Indices
+    blank_quantity: NDArray[np.str_]
+
+    @classmethod
+    def of(cls, readings: Readings, further: int, is_placed: Mask) -> Outputs:
+        names = np.unique(readings.quantity)
+        is_blank = np.tile(is_placed, (len(names), 1))
+        is_blank[np.searchsorted(names, readings.quantity), readings.rows] = False
+        which, rows = np.nonzero(is_blank)
+        return cls(readings, further, rows, names[which])
+
+    @property
+    def predicted(self) -> slice:
+        count = len(self.readings.values)
+        return slice(count, count + self.further)
+
+    @property
+    def cells(self) -> Indices:
+        """The outputs that have a place in the table."""
+        return np.delete(np.arange(self.predicted.stop + len(self.blank_rows)), self.predicted)
+
+    @property
+    def rows(self) -> Indices:
+        """Of each of `cells`."""
+        return np.concatenate([self.readings.rows, self.blank_rows])
+
+    @property
+    def quantity(self) -> NDArray[np.str_]:
+        """Likewise."""
+        return np.concatenate([self.readings.quantity, self.blank_quantity])
+
+    def points(
+        self,
+        quantity: NDArray,
+        places: Array,
+        times: Array,
+        tests: NDArray,
+        sources: Array | None = None,
+    ) -> Points:
+        """From arrays with an entry for each output."""
+        kind = labels(*(np.unique(names, return_inverse=True)[1] for names in (quantity, tests)))
+        rank = np.zeros(len(kind), int)
+        sites = site_numbers(self.readings.table)[self.rows]
+        rank[self.cells] = rank_in_nest(places[self.cells], sites)
+        kind[~np.isin(quantity, self.readings.quantity)] = UNREAD
+        return Points(
+            kind,
+            places,
+            times,
+            rank,
+            quantity == "head",
+            np.nan * places if sources is None else sources,
+        )
+
+    def noise(self, keys: Observations) -> Noise:
+        """An output with no sd of its own takes the readings' median."""
+        of_readings, count = self.readings.stated_noise(keys), len(self.readings.values)
+        sd = np.full(self.predicted.stop + len(self.blank_rows), np.median(of_readings.sd))
+        sd[:count] = of_readings.sd
+        given = self.readings.sigmas(keys, self.blank_rows, self.blank_quantity)
+        sd[self.predicted.stop :][given > 0] = given[given > 0]
+        return Noise(sd, of_readings.length, of_readings.time, of_readings.estimated)

@@ -1,0 +1,155 @@
+"""Measuring a mesh's error against a second mesh, and refining a default mesh until it is small.
+
+The second mesh has `ratio` times the cells along each axis. If errors fall with the square of the
+cells' size, the first one's is (second - first) / (1 - ratio^-2): Richardson's extrapolation.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from geobayes.arrays import Array
+from geobayes.cli import memory
+from geobayes.cli.application import Problem
+from geobayes.errors import InputError, SolveError
+from geobayes.mesh.transfer import TransferredModel
+from geobayes.model import Model
+from geobayes.model_error.learning import MeshError
+from geobayes.model_error.points import rms
+from geobayes.parallel.failure import on_root
+from geobayes.parallel.groups import Groups
+from geobayes.parallel.layout import Layout
+from geobayes.report.mesh_error import SMALL, MeshReport
+from geobayes.report.output import RunOutput
+
+MAX_REFINEMENTS = 3
+MAX_REFINED_BYTES = 3e9  # a larger run takes long enough that its user should choose it
+# However small the noise, an error under this share of the signal is not refined away.
+LEAST_ERROR = 1e-3
+
+
+class Meshes:
+    """A problem on the mesh that it has come to, with the second mesh that measures it."""
+
+    def __init__(self, problem: Problem, groups: Groups) -> None:
+        self.problem, self._groups = problem, groups
+        self._refinements = 0
+        self._is_measured = False
+        self._second: Problem | None = None
+
+    def with_uniform_properties(self) -> Meshes:
+        """The same mesh, which is not refined, with one value for each field that is inferred."""
+        problem = copy.copy(self.problem)
+        problem.is_uniform, problem.has_default_mesh = True, False
+        problem.uncertainty = problem.uncertainty.uniform()
+        return Meshes(problem, self._groups)
+
+    def forward_run(
+        self, solve: Callable[[Problem], RunOutput]
+    ) -> tuple[RunOutput, MeshReport | None]:
+        """On a mesh that is fine enough, if that can be had."""
+        output = solve(self.problem)
+        while second := self._yardstick():
+            try:
+                other = solve(second)
+            except (InputError, SolveError):
+                break
+            values, sigma, signal = self.problem.gauge(output)
+            error = np.nan_to_num(self._extrapolated(second.gauge(other)[0] - values))
+            self._is_measured = True
+            if not self.refine(error, sigma, signal):
+                return output, self.report(error, sigma, signal)
+            output = other if self.problem is second else solve(self.problem)
+        self._is_measured = False
+        return output, self.report(np.zeros(1), np.ones(1), 1.0)
+
+    def error_of(self, layout: Layout) -> MeshError | None:
+        """For the model of all outputs that takes the parameters of `layout`."""
+        if (second := self._yardstick()) is None:
+            return None
+
+        @functools.cache
+        def model() -> Model:
+            ours, theirs = (p.uncertainty.plans(layout) for p in (self.problem, second))
+            other = Layout([plan.part for plan in theirs], layout.comm)
+            typical = other.local(np.concatenate([plan.mean for plan in theirs]))
+            pairs = zip(ours, theirs, strict=True)
+            fields = {a.name: (a.mesh, b.mesh) for a, b in pairs if not a.spread.is_single}
+            return TransferredModel(second.model(other, typical), fields)
+
+        def error(parameters: Array, values: Array) -> tuple[Array, float]:
+            difference = np.zeros(len(values))
+            compared = slice(None) if second.reaches is None else second.reaches
+            self._is_measured = False
+            with contextlib.suppress(InputError, SolveError):
+                difference[compared] = model().predict(parameters) - values[compared]
+                self._is_measured = True
+            # What the extrapolation adds to a finer mesh is doubted; from a coarser one, all is.
+            return self._extrapolated(difference), min(4 / 3 / self._ratio**2, 1.0)
+
+        return error
+
+    def refine(self, error: Array, sigma: Array, signal: float) -> bool:
+        """Moves to a finer mesh if the `error` calls for one. `sigma` is NaN where none is stated."""
+        problem, groups = self.problem, self._groups
+        unit = np.maximum(_unit(sigma, signal), LEAST_ERROR * signal / SMALL)
+        if groups.world.bcast(rms(error / unit) < SMALL) or not problem.has_default_mesh:
+            return False
+        finer = self._second if self._ratio > 1 else self._remeshed(problem.finer_ratio)
+        if finer is None or self._refinements == MAX_REFINEMENTS or finer.reaches is not None:
+            return False
+        # A run that is taken up on other machines must come to the same mesh.
+        record = groups.checkpoint.record("mesh")
+        saved = record.load(groups) or {"fits": self._fits(finer.memory())}
+        record.save(groups, saved)
+        if saved["fits"]:
+            self.problem, self._second = finer, None
+            self._refinements += 1
+        return bool(saved["fits"])
+
+    def report(self, error: Array, sigma: Array, signal: float) -> MeshReport | None:
+        problem = self.problem
+        if not problem.case.model_error.mesh:
+            return None
+        return MeshReport(
+            rms(error / _unit(sigma, signal)) if self._is_measured else None,
+            rms(error) / signal if signal else 0.0,
+            bool(np.isfinite(sigma).all()),
+            self._refinements,
+            problem.has_default_mesh,
+            problem.mesh_advice,
+        )
+
+    def _yardstick(self) -> Problem | None:
+        problem = self.problem
+        for ratio in problem.yardstick_ratios() if problem.case.model_error.mesh else ():
+            if self._second is None and (ratio < 1 or self._fits(problem.memory())):
+                self._second = self._remeshed(ratio)
+        return self._second
+
+    @property
+    def _ratio(self) -> float:
+        assert self._second is not None
+        return self._second.fineness / self.problem.fineness
+
+    def _extrapolated(self, difference: Array) -> Array:
+        return difference / (1 - self._ratio**-2)
+
+    def _remeshed(self, ratio: float) -> Problem | None:
+        with contextlib.suppress(InputError):
+            return on_root(self._groups.world, lambda: self.problem.remeshed(ratio))
+        return None
+
+    def _fits(self, size: float) -> bool:
+        groups = self._groups
+        available = memory.available_per_rank(groups.world)
+        return size < MAX_REFINED_BYTES and memory.per_rank(size, groups.comm.size) < available
+
+
+def _unit(sigma: Array, signal: float) -> Array:
+    return np.where(np.isfinite(sigma), sigma, 0.01 * signal or 1.0)

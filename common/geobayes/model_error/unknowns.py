@@ -1,0 +1,83 @@
+"""What a case states of its errors, what it leaves to be learnt, and what was learnt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from geobayes.arrays import Array, Mask
+from geobayes.gaussian import Gaussian
+from geobayes.model_error.discrepancy import Discrepancy
+from geobayes.model_error.points import Points
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The measurement noise. What is to be estimated holds a first guess.
+
+    Attributes:
+        sd: Of a reading at each output.
+        length: Of its correlation, in m.
+        time: Likewise, in the unit of time.
+        estimated: Those of "sd", "length" and "time" that are not known.
+    """
+
+    sd: Array
+    length: float | None = None
+    time: float | None = None
+    estimated: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class UnknownPrior:
+    """A field's prior, whose sd or range is to be estimated.
+
+    Attributes:
+        name: Of its parameter.
+        key: Its name in the case.
+        sd: A first guess; None if it is stated.
+        ranges: Those that are tried, in m, evenly spaced in the logarithm; or the stated one alone.
+        build: From an sd and a range to the prior. It ignores the one that is stated.
+    """
+
+    name: str
+    key: str
+    sd: float | None
+    ranges: Sequence[float]
+    build: Callable[[float, float], Gaussian]
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    points: Points  # of all outputs
+    noise: Noise
+    priors: Sequence[UnknownPrior] = ()
+    discrepancy: bool = False
+    outliers: bool = False
+
+    @property
+    def has_hyperparameters(self) -> bool:
+        """Beside the noise's size, which `estimate_noise` can find alone."""
+        return bool(self.discrepancy or self.priors or self.noise.estimated - {"sd"})
+
+    @property
+    def is_learning(self) -> bool:
+        return self.outliers or self.has_hyperparameters
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """Attributes:
+    outliers: Whether each reading is one.
+    scale: The factor on the noise's sd.
+    length, time: Of the noise's correlation.
+    discrepancy: None unless the data call for one.
+    priors: The sd and the range of each `UnknownPrior`, by name.
+    """
+
+    outliers: Mask
+    scale: float = 1.0
+    length: float | None = None
+    time: float | None = None
+    discrepancy: Discrepancy | None = None
+    priors: Mapping[str, tuple[float, float]] = field(default_factory=dict)
