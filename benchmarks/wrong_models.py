@@ -57,7 +57,8 @@ def aquifer_site(folder):
     x, y = np.tile(places, (10, 1)).T
     time = np.geomspace(0.3, 30, 10).repeat(len(places))
     apart = np.abs(time - time[:, None]) / 3 + 1e3 * np.hypot(x - x[:, None], y - y[:, None])
-    return AQUIFER, AQUIFER_CASE, "conductivity", dict(x=x, y=y, time=time, drawdown=0 * x), apart
+    columns = {"x": x, "y": y, "time": time, "drawdown": 0 * x}
+    return AQUIFER, AQUIFER_CASE, "conductivity", columns, apart
 
 
 def trial(make_site, number, folder):
@@ -154,8 +155,9 @@ def main():
         lines = [f"{name}, {len(table)} truths"]
         for i, way in enumerate(WAYS[: len(held)]):
             lines.append(
-                f"  {way:<18} held {held[i]:.1%} ± {margins[i]:.1%}  mean sd {sd[i]:.3f}  over RMS "
-                f"error {sd[i] / squares[i] ** 0.5:.2f}  learnt {learnt[i]:.0%}  passed {passed[i]:.0%}"
+                f"  {way:<18} held {held[i]:.1%} ± {margins[i]:.1%}  mean sd {sd[i]:.3f}  over "
+                f"RMS error {sd[i] / squares[i] ** 0.5:.2f}  learnt {learnt[i]:.0%}  "
+                f"passed {passed[i]:.0%}"
             )
         lines.append(f"  Learning widens a right model's intervals by {sd[0] / sd[1] - 1:.1%}.")
         has_missed |= held.min() < 0.9 or (sd > 1.5 * squares**0.5).any() or sd[0] > 1.1 * sd[1]

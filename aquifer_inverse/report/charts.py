@@ -186,8 +186,8 @@ def hydrographs(survey: Survey, table: Mapping[str, Any]) -> Chart:
             )
 
     caption = (
-        "Dots are readings, and crosses outliers. Lines are the model; after an inversion, with what "
-        "the data say of its errors, and ±2 sd."
+        "Dots are readings, and crosses outliers. Lines are the model; after an inversion, with "
+        "what the data say of its errors, and ±2 sd."
     )
     return Chart(
         "Hydrographs",

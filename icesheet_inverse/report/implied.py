@@ -11,7 +11,7 @@ from icesheet_inverse.model.moving_bed import BED_CHANGE
 
 
 def implied_bed(estimate: Estimate, models: ModelPair) -> tuple[tuple[Array, Array], Array]:
-    """The mean and the sd of the bed's rise at its nodes, in m; and what that mean adds to the data."""
+    """The mean and the sd of the bed's rise at its nodes, in m; and its effect on the data."""
     mean, sd = estimate.regressed(BED_CHANGE)
     layout = models.joint_prior.layout
     parts = layout.whole_parts(models.with_inferred(models.joint_prior.mean, estimate.law.mean))

@@ -142,7 +142,7 @@ class Reporter:
         return output
 
     def _add_implied(self, output: RunOutput, implied: Implied, sliding: Linearization) -> None:
-        """The rheology, and the sds of the sliding and the drag. `sliding` is the base's velocity."""
+        """The rheology, and the sds of the sliding and the drag, from the base's velocity."""
         ice, glacier, layout = self.ice, self.glacier, implied.law.layout
         flow, bed = (output.meshes[name].fields for name in ("ice", "bed"))
         means = layout.whole_parts(implied.law.mean)

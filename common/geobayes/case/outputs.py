@@ -1,4 +1,4 @@
-"""All that a case's model gives: its readings, what it asks to be predicted, and its empty cells."""
+"""All that a case's model gives: its readings, its predictions, and its table's empty cells."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
@@ -45,7 +45,7 @@ class Inversion:
     predictions: Predictions
     describe: Callable[[Estimate], RunOutput]
     suspects: Suspects
-    filter_settings: FilterSettings = FilterSettings()  # the defaults that suit this problem
+    filter_settings: FilterSettings = field(default_factory=FilterSettings)  # those that suit it
 
     @cached_property
     def neighbours(self) -> Indices:

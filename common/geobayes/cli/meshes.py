@@ -95,7 +95,7 @@ class Meshes:
         return error
 
     def refine(self, error: Array, sigma: Array, signal: float) -> bool:
-        """Moves to a finer mesh if the `error` calls for one. `sigma` is NaN where none is stated."""
+        """Moves to a finer mesh if the `error` calls for one. An unstated `sigma` is NaN."""
         problem, groups = self.problem, self._groups
         unit = np.maximum(_unit(sigma, signal), LEAST_ERROR * signal / SMALL)
         if groups.world.bcast(rms(error / unit) < SMALL) or not problem.has_default_mesh:

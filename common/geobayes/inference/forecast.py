@@ -131,7 +131,7 @@ def forecast_outputs(
             model, inner, posterior, law, deviation
         )
         noise = np.sqrt(np.diag(rest)) * stream.child("rest").normal(numbers, slice(0, size))[0]
-        both = [corrected.of(values), linear.value + linear.jvp(deviation[None])[0]] + noise
+        both = np.vstack([corrected.of(values), linear.value + linear.jvp(deviation[None])]) + noise
         return np.vstack([both, np.full(size, weight)])[None, :, :drawn]
 
     def solved(count: int, *, pulled: bool) -> Array:

@@ -30,7 +30,7 @@ SETTLED = 0.1  # the relative change of every sd and range under which no furthe
 WEAK = 1e-3  # an eigenvalue of a direction that the data cannot tell from the prior
 SET_ASIDE = 1e4  # a reading is set aside by an sd this many times the spread of the readings
 
-# From the parameters and the outputs to the mesh's error in those, and to how much of it is doubted.
+# From the parameters and the outputs to the mesh's error in those, and the share that is doubted.
 type MeshError = Callable[[Array, Array], tuple[Array, float]]
 
 

@@ -66,7 +66,8 @@ def _advice(check: str, estimate: Estimate, suspects: Suspects) -> str:
         estimated = ', or set a field\'s sd and range to "estimate"' * (
             has_field and not unknowns.priors
         )
-        return f"Check the prior's centre and the units. Widen its sd{estimated}. Or look for {suspects.of_error}."
+        own = f"Check the prior's centre and the units. Widen its sd{estimated}."
+        return f"{own} Or look for {suspects.of_error}."
     if check == "swallowed_signal":
         return lacks
     if unknowns.discrepancy:  # then the best fit had no such residuals, or none that can be learnt

@@ -82,7 +82,7 @@ class Estimate:
         return Fit(mean, np.sqrt(variance + self.errors.discrepancy[1]), np.sqrt(variance + noise))
 
     def forecast(self, wanted: slice, named: int) -> Forecast | None:
-        """Of the `wanted` outputs. The first are `named` by the case, and the rest are candidates."""
+        """Of the `wanted` outputs. The first are `named` by the case; the rest are candidates."""
         if wanted.start == wanted.stop:
             return None
         return forecast_outputs(

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from geobayes.arrays import Mask
 from geobayes.case.readings import Readings
 from geobayes.inference.checks import Check
+from geobayes.model_error.discrepancy import Discrepancy
+from geobayes.model_error.learning import Errors
 from geobayes.model_error.points import rms
 from geobayes.report.estimate import Estimate
 from geobayes.report.output import RunOutput
@@ -27,71 +30,74 @@ def swallowed(estimate: Estimate) -> Check:
     return Check(share, share < MAX_SWALLOWED)
 
 
-def add_learnt_errors(
-    output: RunOutput, estimate: Estimate, readings: Readings, causes: str
-) -> None:
+def add_learnt_errors(output: RunOutput, errors: Errors, readings: Readings, causes: str) -> None:
     """`causes` lists what a model of this kind may lack."""
-    errors, summary = estimate.errors, output.summary
-    learnt, noise, used = errors.learnt, errors.unknowns.noise, errors.used
-    found = summary["hyperparameters"] = {}
-    if "sd" in noise.estimated:
-        summary["sigma"] = float(errors.noise_sd[0])
-        output.say("note", f"The data give sigma as {errors.noise_sd[0]:.3g}.")
-    for name in sorted(noise.estimated - {"sd"}):
-        summary[f"correlation_{name}"] = value = getattr(learnt, name)
-        found.setdefault("observations", {})[f"correlation_{name}"] = value
-        output.say("note", f"The data give correlation_{name} as {value:.3g}.")
-    for prior in errors.unknowns.priors:
-        sd, reach = learnt.priors[prior.name]
-        entry = found[prior.key] = {}
-        if prior.sd:
-            entry["sd"] = sd
-        if len(prior.ranges) > 1:
-            entry["range"] = reach
-        figures = " and ".join(f"{key} = {value:.3g}" for key, value in entry.items())
-        output.say("note", f"The data give prior.{prior.key} {figures}.")
-
-    summary["discrepancy"] = 0.0 if errors.unknowns.discrepancy else None
-    if discrepancy := learnt.discrepancy:
-        points, sigma = errors.unknowns.points, errors.stated_sigma[used]
-        smooth = discrepancy.sd(points, errors.signal)[: len(used)][used]
-        white = np.nan_to_num(sigma) * np.sqrt(max(learnt.scale**2 - 1, 0.0))
-        unit = np.where(np.isfinite(sigma), sigma, 0.01 * errors.observed_signal)
-        summary["discrepancy"] = size = rms(np.hypot(smooth, white) / unit)
-        details = {"sd": discrepancy.size, "share_of_signal": discrepancy.share}
-        details["noise_factor"] = 1.0 if "sd" in noise.estimated else learnt.scale
-        reaches, read = [], points[: len(used)]
-        if read.extent > 0:
-            details["length"] = discrepancy.length
-            reaches.append(f"{discrepancy.length:.2g} m")
-        if np.ptp(read.times) > 0:
-            middle = float(np.median(read.times))
-            details["time"] = discrepancy.log_time * (middle + discrepancy.onset)
-            reaches.append(f"{details['time']:.2g} d at time {middle:.2g}")
-        summary["learnt_error"] = details
-        output.say(
-            "note",
-            f"The stated errors do not explain the residuals, so a further one was learnt: {size:.2g} "
-            f"{'% of the signal' if 'sd' in noise.estimated else 'times the stated noise'}, RMS. Its "
-            f"smooth part has an sd of {discrepancy.size:.2g} and {100 * discrepancy.share:.2g} % of "
-            f"the signal{' and reaches over ' * bool(reaches)}{' and '.join(reaches)}. "
-            + f"The noise is {learnt.scale:.2g} times as large as stated. "
-            * (details["noise_factor"] > 1.2)
-            + f"The intervals include it. It may come from {causes}.",
-        )
+    _add_hyperparameters(output, errors)
+    output.summary["discrepancy"] = 0.0 if errors.unknowns.discrepancy else None
+    if errors.learnt.discrepancy:
+        _add_discrepancy(output, errors, errors.learnt.discrepancy, causes)
     elif errors.unknowns.discrepancy:
         output.say("good", "The stated errors explain the residuals, so no further one was learnt.")
+    _add_outliers(output, errors.learnt.outliers, readings)
 
-    rows = np.unique(readings.rows[learnt.outliers])
-    places = [readings.table.where(row) for row in rows]
-    summary["outliers"] = places
+
+def _add_hyperparameters(output: RunOutput, errors: Errors) -> None:
+    learnt, estimated = errors.learnt, errors.unknowns.noise.estimated
+    of_noise = {
+        "sd": ("sigma", float(errors.noise_sd[0])),
+        "length": ("correlation_length", learnt.length),
+        "time": ("correlation_time", learnt.time),
+    }
+    found = {"observations": dict(of_noise[name] for name in of_noise if name in estimated)}
+    output.summary |= found["observations"]
+    for prior in errors.unknowns.priors:
+        sd, reach = learnt.priors[prior.name]
+        found[prior.key] = {"sd": sd} if prior.sd else {}
+        if len(prior.ranges) > 1:
+            found[prior.key]["range"] = reach
+    output.summary["hyperparameters"] = {name: entry for name, entry in found.items() if entry}
+    for name, entry in output.summary["hyperparameters"].items():
+        whose = "" if name == "observations" else f"prior.{name}."
+        figures = " and ".join(f"{whose}{key} as {value:.3g}" for key, value in entry.items())
+        output.say("note", f"The data give {figures}.")
+
+
+def _add_discrepancy(output: RunOutput, errors: Errors, found: Discrepancy, causes: str) -> None:
+    used, is_stated = errors.used, "sd" not in errors.unknowns.noise.estimated
+    points, factor = errors.unknowns.points[: len(used)], errors.learnt.scale if is_stated else 1.0
+    unit = errors.stated_sigma[used] if is_stated else 0.01 * errors.observed_signal
+    smooth = found.sd(points, errors.signal[: len(used)])[used] / unit
+    size = output.summary["discrepancy"] = float(np.sqrt(rms(smooth) ** 2 + max(factor**2 - 1, 0)))
+    details = {"sd": found.size, "share_of_signal": found.share, "noise_factor": factor}
+    reaches = []
+    if points.extent > 0:
+        details["length"] = found.length
+        reaches.append(f"{float(f'{found.length:.2g}'):g} m")
+    if np.ptp(points.times) > 0:
+        middle = float(np.median(points.times))
+        details["time"] = found.log_time * (middle + found.onset)
+        reaches.append(f"{details['time']:.2g} d (at time {middle:.2g})")
+    output.summary["learnt_error"] = details
+    sentences = [
+        "The stated errors do not explain the residuals, so a further one was learnt:",
+        f"{size:.3g} {'times the stated noise' if is_stated else '% of the signal'}, RMS.",
+        f"Its smooth part has an sd of {found.size:.3g}, and of {found.share:.1%} of the signal.",
+        *[f"That reaches over {' and '.join(reaches)}."] * bool(reaches),
+        *[f"The independent noise is {factor:.2g} times as large as stated."] * (factor > 1.2),
+        f"The intervals include it. It may come from {causes}.",
+    ]
+    output.say("note", " ".join(sentences))
+
+
+def _add_outliers(output: RunOutput, outliers: Mask, readings: Readings) -> None:
+    places = [readings.table.where(row) for row in np.unique(readings.rows[outliers])]
+    output.summary["outliers"] = places
     if places:
-        are_many = learnt.outliers.sum() > max(MAX_OUTLIER_SHARE * len(used), 2)
-        more = f", and {len(places) - NAMED_OUTLIERS} more" * (len(places) > NAMED_OUTLIERS)
-        output.say(
-            "bad" if are_many else "note",
-            f"{learnt.outliers.sum()} reading(s) are gross outliers, and were set aside: "
-            f"{'; '.join(places[:NAMED_OUTLIERS])}{more}."
-            + " So many are no accident: check their units, places and times."
-            * int(are_many),
-        )
+        count = int(outliers.sum())
+        more = f"; and {len(places) - NAMED_OUTLIERS} more" * (len(places) > NAMED_OUTLIERS)
+        named = "; ".join(places[:NAMED_OUTLIERS]) + more
+        sentence = f"{count} reading(s) are gross outliers, and were set aside: {named}."
+        if count > max(MAX_OUTLIER_SHARE * len(outliers), 2):
+            output.say("bad", f"{sentence} So many are no accident: check their units and places.")
+        else:
+            output.say("note", sentence)

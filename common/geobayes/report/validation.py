@@ -27,7 +27,7 @@ MAX_DRAWN = 2000
 
 @dataclass(frozen=True)
 class HeldOut:
-    """For each reading, its prediction without it and the sd of that; NaN if it was never left out."""
+    """Each reading's prediction without it, and the sd of that; NaN if it was never left out."""
 
     mean: Array
     sd: Array
@@ -82,8 +82,8 @@ def validation_output(
     held_out: dict[str, Any] = {**scores, "by": by, "runs": len(folds), "readings": count}
     output.summary |= {"converged": found.converged, "cost": None, "held_out": held_out}
     sentence = (
-        f"The 95 % intervals hold {scores['coverage_95']:.1%} of {count} readings, left out by {by} "
-        f"in {len(folds)} run(s). Their mean sd is {scores['mean_sd']:.3g}, and the RMS error "
+        f"The 95 % intervals hold {scores['coverage_95']:.1%} of {count} readings, left out by "
+        f"{by} in {len(folds)} run(s). Their mean sd is {scores['mean_sd']:.3g}, and the RMS error "
         f"{scores['rms_error']:.3g}."
     )
     held = round(scores["coverage_95"] * count)
@@ -133,7 +133,7 @@ def _chart(readings: Readings, found: HeldOut) -> Chart:
         last.set(xlabel="error, in its sds", ylabel="density")
 
     caption = (
-        "Grey bars are the 95 % intervals, and red readings lie outside theirs. If the intervals are "
-        "honest, the histogram follows the black curve."
+        "Grey bars are the 95 % intervals, and red readings lie outside theirs. If the intervals "
+        "are honest, the histogram follows the black curve."
     )
     return Chart("Left out against predicted", caption, draw)

@@ -76,7 +76,7 @@ def add_verdict(
             "No error of the model is learnt from the residuals. If it has one that the case does "
             "not state, the intervals are too narrow.",
         )
-    add_learnt_errors(output, estimate, readings, suspects.of_error)
+    add_learnt_errors(output, errors, readings, suspects.of_error)
     output.verdict += later
 
     failures = sum(level == "bad" for level, _ in output.verdict)
