@@ -20,6 +20,7 @@ from geobayes.case.uncertainty import Quantity, Uncertainty
 from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem, Purpose
 from geobayes.errors import blaming
+from geobayes.model_error.linearised import MAX_COMBINATIONS
 from geobayes.model_error.points import rms
 from geobayes.report.advice import Suspects
 from geobayes.report.estimate import Estimate
@@ -255,9 +256,12 @@ class IceProblem(Problem):
         if "invert" not in self.verbs:
             return solvers(1, many=False)
         # The MAP search holds three matrices, and the accurate model has its own.
-        accurate = solvers(1, many=True) if self.case.model_error.stated else 0.0
-        if not self.case.model_error.stated:  # what is uncertain by default joins the search
-            sizes["parameters"] += sum(plan.size for plan in self.uncertainty.left_to_error)
+        errors = self.uncertainty.left_to_error
+        accurate = solvers(1, many=True) if errors else 0.0
+        # The errors' linearisation holds a few rows for each reading.
+        accurate += (
+            32 * min(sizes["readings"], MAX_COMBINATIONS) * sum(plan.size for plan in errors)
+        )
         return solvers(3, many=True) + accurate + memory.of_method(self.case.inference, sizes, 0)
 
     def glacier(self, comm: MPI.Intracomm) -> Glacier:

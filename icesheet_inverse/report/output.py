@@ -131,7 +131,7 @@ class Reporter:
         for name, values in zip(ice.footprint.names, self.survey.sensors.places.T, strict=True):
             output.arrays[f"data/{name}"] = values
         output.arrays["data/quantity"] = self.survey.sensors.quantity.astype(bytes)
-        if prior.layout.parts[0].size == 1:
+        if prior.layout.size == 1:
             (itself,) = estimate.single_values(BETA, logarithmic=False)
             (coefficient,) = estimate.single_values(BETA, logarithmic=True, unit="Pa a/m")
             output.summary["parameters"] = {

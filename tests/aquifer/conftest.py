@@ -28,7 +28,12 @@ def solve(tmp_path, monkeypatch):
         if refused:
             assert status == 2 and len(errors.splitlines()) == 1, errors
             return errors
-        assert (status, errors) == (0, "")
-        return read_csv("out/predicted.csv"), read_summary(Path("out"))
+        assert status in (0, 3), errors
+        summary = read_summary(Path("out"))
+        assert (status, errors.splitlines()) == (
+            3 * (not summary["passed"]),
+            summary["failed_checks"],
+        )
+        return read_csv("out/predicted.csv"), summary
 
     return solve

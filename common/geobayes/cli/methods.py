@@ -1,8 +1,7 @@
 """Running the method that a case file asks for, with all the errors that it states or leaves open.
 
 Quantities that are uncertain but not inferred are sampled if the case states any. Those that are
-uncertain by default are linearised: they join the search for the MAP, and need no samples. So are
-stated ones, where no values of them fit the data together with the sampled estimate.
+uncertain by default are linearised. So are stated ones, if their samples mislead.
 """
 
 import dataclasses
@@ -16,7 +15,7 @@ from geobayes.case.schema import Case, LCurve
 from geobayes.cli.application import Inversion
 from geobayes.errors import SolveError
 from geobayes.filters.gmkf import FilterSettings, gmkf, smoother
-from geobayes.gaussian import Independent, factors_of, with_factors
+from geobayes.gaussian import with_factors
 from geobayes.inference.approximation_error import ErrorSampler
 from geobayes.inference.calibration import Calibration, Outcome, calibrate
 from geobayes.inference.error_covariance import ApproximationError
@@ -24,9 +23,9 @@ from geobayes.inference.laplace import laplace
 from geobayes.inference.mcmc import mcmc
 from geobayes.inference.noise_size import estimate_noise
 from geobayes.inference.tempering import Sweep, temper
-from geobayes.model import Model
-from geobayes.model_error.implied import linearised_error
-from geobayes.model_error.learning import Errors, MeshError, learn
+from geobayes.model_error.errors import Errors
+from geobayes.model_error.learning import MeshError, learn
+from geobayes.model_error.linearised import LinearisedError
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout
 from geobayes.parallel.streams import Stream
@@ -62,12 +61,14 @@ class Method:
         if keys.stated and not linearise:
             self._sampler = ErrorSampler(pair, groups, keys.samples, self._stream, keys.method)
         self._is_linearised = not self._sampler and pair.accurate is not pair.simple
-        self.outputs = pair.accurate if self._is_linearised else pair.simple
+        layout = (pair.accurate if self._is_linearised else pair.simple).layout
         self._mesh_error_of = mesh_error
-        self.mesh_error = mesh_error(self.outputs.layout) if mesh_error else None
+        self.mesh_error = mesh_error(layout) if mesh_error else None
         unknowns = inversion.unknowns
         # Learning finds the noise's size along with the rest.
-        self._needs_noise_size = "sd" in unknowns.noise.estimated and not unknowns.is_learning
+        self._needs_noise_size = "sd" in unknowns.noise.estimated and not (
+            unknowns.is_learning or self._is_linearised
+        )
 
     @cached_property
     def first_errors(self) -> Errors:
@@ -91,8 +92,6 @@ class Method:
 
     def sweep(self) -> Sweep:
         errors, _ = next(self._final_errors([self.first_errors], self._groups))
-        if self._is_linearised:
-            errors, _ = self._held(errors, self._groups)
         keys, options = self._case.lcurve or LCurve(), self._case.inference
         return temper(
             self._tempered(errors),
@@ -142,11 +141,15 @@ class Method:
         )
 
     def _first_errors(self, data: Array, groups: Groups, left_out: Mask | None = None) -> Errors:
-        problem = dataclasses.replace(self._inversion.posterior, data=data)
+        problem, pair = (
+            dataclasses.replace(self._inversion.posterior, data=data),
+            self._inversion.models,
+        )
+        errors = Errors.of(problem, pair.simple, self._inversion.unknowns, left_out)
         if self._is_linearised:
-            model, prior = PartialModel(self.outputs, len(data)), self._inversion.models.joint_prior
-            problem = dataclasses.replace(problem, model=model, prior=prior)
-        errors = Errors.of(problem, self._inversion.unknowns, left_out)
+            errors = errors.with_linearised(
+                LinearisedError.at(pair, len(data), pair.joint_prior.mean, groups)
+            )
         if self._sampler:
             errors = errors.with_samples(self._sampler.first_error(errors.measurement()))
         elif self._needs_noise_size:
@@ -157,7 +160,6 @@ class Method:
         keys = self._case.inference
         return learn(
             errors,
-            self.outputs,
             groups,
             self.mesh_error,
             solver=keys.solver,
@@ -184,40 +186,11 @@ class Method:
 
     def _estimates(self, firsts: Sequence[Errors], groups: Groups) -> Iterator[Estimate]:
         for errors, sampled in self._final_errors(firsts, groups):
-            outputs, start = self.outputs, errors.fit
-            if self._is_linearised and self._case.inference.method != "laplace":
-                errors, outputs = self._held(errors, groups)
-            posterior = self._tempered(errors)
+            posterior, pair = self._tempered(errors), self._inversion.models
             result = self._solve(posterior, errors, groups)
-            guess = start.law.mean if start and self._is_linearised else None
             yield Estimate(
-                posterior,
-                result,
-                outputs,
-                self._inversion.models,
-                errors,
-                sampled,
-                self._sampler,
-                guess,
-                groups,
-                self._stream,
+                posterior, result, pair, errors, sampled, self._sampler, groups, self._stream
             )
-
-    def _held(self, errors: Errors, groups: Groups) -> tuple[Errors, Model]:
-        """With the linearised quantities held at their MAP, and their effect left to the noise."""
-        pair, problem, keys = self._inversion.models, errors.problem, self._case.inference
-        fit = errors.fit or laplace(errors.posterior, groups, solver=keys.solver, tolerance=0.1)
-        point, layout, count = fit.law.mean, pair.simple.layout, len(problem.data)
-        error = linearised_error(pair, point, count, groups, self._stream.child("linearised"))
-        prior = Independent(*(factors_of(problem.prior)[name] for name in layout.columns))
-        model = PartialModel(pair.accurate, count, layout, point)
-        errors = dataclasses.replace(
-            errors,
-            problem=dataclasses.replace(problem, model=model, prior=prior),
-            stated=errors.stated.plus(*error),
-            fit=None,
-        )
-        return errors, PartialModel(pair.accurate, pair.accurate.data_size, layout, point)
 
     def _tempered(self, errors: Errors) -> Posterior:
         keys = self._case.inference

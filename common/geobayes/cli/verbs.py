@@ -36,7 +36,7 @@ from geobayes.io import intake
 from geobayes.io.geo.geotiff import write_geotiffs
 from geobayes.io.records import digest
 from geobayes.io.text import find_name
-from geobayes.model_error.learning import Errors
+from geobayes.model_error.errors import Errors
 from geobayes.parallel import stopping
 from geobayes.parallel.checkpoint import Checkpoint
 from geobayes.parallel.failure import on_root
@@ -316,16 +316,15 @@ class Job:
     def _summary(
         self, problem: Problem, groups: Groups, contents: RunOutput, inputs: Fingerprint
     ) -> dict[str, Any]:
-        failed = [sentence for level, sentence in contents.verdict if level == "bad"]
         summary = {
             "format_version": files.FORMAT_VERSION,
             "application": self.application.name,
             "parameters": {},
             "predictions": {},
+            "passed": not contents.failures,
+            "failed_checks": contents.failures,
             **contents.summary,
             "verdict": [sentence for _, sentence in contents.verdict],
-            "passed": not failed,
-            "failed_checks": failed,
             "units": problem.units,
             "sizes": problem.sizes(),
             "crs": problem.frame.name,

@@ -100,8 +100,7 @@ def calibrate(
     parts = len(layout.parts)
 
     def score(truth: Array, further: Array, outcome: Outcome) -> Array:
-        law = outcome.law  # it may have further parts
-        mean, sds = layout.join(law.layout.split(np.array([law.mean, law.sd()])))
+        mean, sds = outcome.law.mean, outcome.law.sd()
         rows = []
         for error, sd in layout.whole_parts(np.array([truth - mean, sds])).values():
             ranks = np.histogram(special.ndtr(error / sd), BINS, (0, 1))[0] / len(sd)

@@ -27,8 +27,14 @@ class Check:
     passed: bool
 
 
-def residual_size(posterior: Posterior, predicted: Array, count: int, slack: float = 1.0) -> Check:
-    """The RMS of `count` whitened residuals. Noise alone gives 1, or a little less after a fit."""
+def residual_size(
+    posterior: Posterior, predicted: Array, slack: float = 1.0, used: int = 0
+) -> Check:
+    """The RMS of the whitened residual. Noise alone gives 1, or a little less after a fit.
+
+    If some data are set aside, `used` counts the others.
+    """
+    count = used or len(predicted)
     squares = posterior.likelihood_weight * posterior.misfit(predicted)
     p_value = special.chdtrc(count, squares / slack)
     return Check(float(np.sqrt(squares / count)), bool(p_value > UNLIKELY))

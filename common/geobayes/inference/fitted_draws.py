@@ -58,17 +58,15 @@ def pulled_draw(
 
     change, share = deviation, 1.0
     distance, step, values = at(change)
-    # A draw that is far out would be thrown past the MAP.
-    reach = _length(law, deviation) / 2
     for _ in range(MAX_SOLVES - 1):
         if distance < NEAR_ENOUGH:
             break
-        moved = change + step * (min(share, reach / distance) if np.isfinite(distance) else 0.5)
+        moved = change + step * (share if np.isfinite(distance) else 0.5)
         trial = at(moved)
         if trial[0] < distance or not np.isfinite(distance):
             change, (distance, step, values) = moved, trial
         else:
-            share = min(share, reach / distance) / 3
+            share /= 3
     if distance < NEAR_ENOUGH:
         moved = values + linearization.jvp(step[None])[0]
         values = np.where(moved * values > 0, moved, values)  # no sign is the linearisation's

@@ -22,7 +22,7 @@ from geobayes.arrays import Array
 from geobayes.model_error.points import UNREAD, Points
 
 MAX_PATTERNS = 600
-MAX_ENTRIES = 3e7  # of all patterns together: 240 MB
+MAX_ENTRIES = 2e7  # of all patterns together: 160 MB, of which a fit holds some six copies
 NEGLIGIBLE = 0.01  # a variance that the patterns may leave out, as a share of the noise's
 
 

@@ -33,7 +33,7 @@ type Values = dict[str, float]
 
 
 @dataclass(frozen=True)
-class Linearised:
+class BinnedProblem:
     """The problem, in the means of some bins.
 
     Attributes:
@@ -54,7 +54,7 @@ class Linearised:
     of_unknown_priors: Mapping[str, Array]
 
 
-def learn_hyperparameters(problem: Linearised, unknowns: Unknowns, learnt: Learnt) -> Learnt:
+def learn_hyperparameters(problem: BinnedProblem, unknowns: Unknowns, learnt: Learnt) -> Learnt:
     """`learnt` with all but its outliers found anew."""
     smooth = unknowns.discrepancy and _is_called_for(problem, unknowns)
     model = _Covariance(problem, unknowns, with_discrepancy=smooth)
@@ -74,7 +74,7 @@ def learn_hyperparameters(problem: Linearised, unknowns: Unknowns, learnt: Learn
     )
 
 
-def _is_called_for(problem: Linearised, unknowns: Unknowns) -> bool:
+def _is_called_for(problem: BinnedProblem, unknowns: Unknowns) -> bool:
     """Whether the data need a discrepancy, and not just a wider prior or a smaller noise."""
     plain, richer = (
         _Covariance(problem, unknowns, with_discrepancy=smooth, is_lenient=True)
@@ -101,7 +101,7 @@ class _Covariance:
 
     def __init__(
         self,
-        problem: Linearised,
+        problem: BinnedProblem,
         unknowns: Unknowns,
         *,
         with_discrepancy: bool,
@@ -175,7 +175,7 @@ class _Covariance:
         discrepancy = self.discrepancy(values)
         assert discrepancy is not None
         sizes = discrepancy.sd(problem.bins.points, problem.signal) / problem.bins.sd
-        return "sd" in self._noise.estimated or self.scale(values) > 1 or sizes @ sizes > 0.1
+        return "sd" in self._noise.estimated or self.scale(values) > 1 or bool(sizes @ sizes > 0.1)
 
     def scale(self, values: Values) -> float:
         scale = values.get("noise", 1.0) / np.hypot(1.0, values.get("spare noise", 0.0))

@@ -1,4 +1,4 @@
-"""Quantities that are uncertain but not inferred: their linearised error, and what data imply."""
+"""What the data imply of the quantities that are uncertain but not inferred."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ import numpy as np
 from geobayes.arrays import Array
 from geobayes.filters.ensemble import Ensemble
 from geobayes.gaussian import Gaussian, Independent, factors_of
-from geobayes.inference.approximation_error import ModelPair, linear_controls
-from geobayes.inference.hessian import BLOCK
+from geobayes.inference.approximation_error import ModelPair
 from geobayes.inference.laplace import laplace
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout
@@ -20,7 +19,6 @@ from geobayes.partial_models import PartialModel, resized
 from geobayes.posterior import Posterior
 
 DRAWS = 320  # they give an sd to 4 %
-MAX_COMBINATIONS = 500  # of the data, by which a linearised error is found, at two solves each
 
 
 @dataclass(frozen=True)
@@ -82,32 +80,3 @@ def conditioned(
         )
 
     return JointLaw(joint.layout, mean, deviations, stream, fit.fitted)
-
-
-def linearised_error(
-    pair: ModelPair, point: Array, count: int, groups: Groups, stream: Stream
-) -> tuple[Array, Array]:
-    """The mean and the patterns of the error of holding a at `point`: J (a - its value there).
-
-    The first `count` outputs are the data.
-    """
-    prior, size = pair.joint_prior, pair.accurate.data_size
-    inner = groups.attempt(lambda: pair.accurate.linearize(point))
-    weights = (
-        np.eye(size)
-        if size <= MAX_COMBINATIONS
-        else stream.normal(range(MAX_COMBINATIONS), slice(0, size))
-    )
-    if size > MAX_COMBINATIONS:  # the predictions have other units, so each gets its own
-        weights = np.vstack(
-            [
-                resized(weights[:, :count], size),
-                np.eye(min(size - count, MAX_COMBINATIONS), size, count),
-            ]
-        )
-    duals = groups.agree(linear_controls(pair, inner, weights))
-    changes = np.vstack(
-        [pair.with_inferred(prior.mean, pair.inferred(point)) - point, prior.covariance(duals)]
-    )
-    rows = groups.deal(len(changes), lambda some: inner.jvp(changes[some]), batch=BLOCK)
-    return rows[0], rows[1:]

@@ -58,11 +58,7 @@ def _advice(check: str, estimate: Estimate, suspects: Suspects) -> str:
             "believe, or add readings that tell them apart."
         )
     if check == "prior_conflict":
-        has_field = any(
-            part.coordinates is not None
-            for part in layout.parts
-            if not part.name.endswith("_change")
-        )
+        has_field = any(part.coordinates is not None for part in layout.parts)
         estimated = ', or set a field\'s sd and range to "estimate"' * (
             has_field and not unknowns.priors
         )

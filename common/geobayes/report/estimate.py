@@ -20,9 +20,8 @@ from geobayes.inference.forecast import Forecast, forecast_outputs
 from geobayes.inference.laplace import Laplace
 from geobayes.inference.mcmc import Chains
 from geobayes.inference.prediction import predict
-from geobayes.model import Model
+from geobayes.model_error.errors import Errors
 from geobayes.model_error.implied import JointLaw, conditioned
-from geobayes.model_error.learning import Errors
 from geobayes.model_error.points import rms
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
@@ -46,12 +45,10 @@ class Fit:
 class Estimate:
     posterior: Posterior  # with all errors in its noise
     result: Result
-    outputs: Model  # of the posterior's parameters
     models: ModelPair
     errors: Errors
     sampled: ApproximationError | None
     sampler: ErrorSampler | None
-    joint_guess: Array | None  # of all parameters, those left to model error included
     groups: Groups
     stream: Stream
 
@@ -71,7 +68,7 @@ class Estimate:
     def fit(self) -> Fit:
         """With what the residuals say of each output's error."""
         result, budget = self.result, self.errors.budget
-        model = Corrected(self.outputs, budget, self.posterior.data)
+        model = Corrected(self.errors.outputs, budget, self.posterior.data)
         if isinstance(result, Laplace) or model.data_size > len(self.posterior.data):
             mean, sd = predict(model, self.law, self.groups, self.stream.child("bands"))
         else:
@@ -86,7 +83,7 @@ class Estimate:
         if wanted.start == wanted.stop:
             return None
         return forecast_outputs(
-            self.outputs,
+            self.errors.outputs,
             self.posterior,
             self.law,
             self.errors.budget,
@@ -107,13 +104,10 @@ class Estimate:
 
         It is the RMS of that gap at the readings, in sds of the noise.
         """
-        errors, posterior, fitted = self.errors, self.posterior, self.result.fitted
-        count, weighted = (
-            len(fitted),
-            posterior.noise.precision(-posterior.residual(fitted)[None])[0],
+        errors, fitted, count = self.errors, self.result.fitted, len(self.posterior.data)
+        sampled = (
+            fitted + errors.stated.mean[:count] + errors.expected(errors.stated.patterns, fitted)
         )
-        patterns = errors.stated.patterns[:, :count]
-        sampled = fitted + errors.stated.mean[:count] + weighted @ patterns.T @ patterns
         assert self.joint.fitted is not None
         gap = (sampled - self.joint.fitted) / errors.noise_sd[:count]
         return self.groups.agree(rms(gap[errors.used]))
@@ -121,8 +115,11 @@ class Estimate:
     def joint_of(self, pair: ModelPair, known_error: Array | float = 0.0) -> JointLaw:
         """Of all the accurate model's parameters. Its data are off by a further `known_error`."""
         data, stream = self.posterior.data - known_error, self.stream.child("joint")
+        held = self.errors.linearised
         noise = self.errors.unstated.noise.scaled(1 / self.posterior.likelihood_weight)
-        return conditioned(pair, noise, data, self.law, self.groups, stream, self.joint_guess)
+        return conditioned(
+            pair, noise, data, self.law, self.groups, stream, held.point if held else None
+        )
 
     def regressed(self, name: str) -> tuple[Array, Array]:
         """The whole mean and sd of a sampled part, by regression. That needs no adjoint."""

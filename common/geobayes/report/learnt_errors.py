@@ -6,7 +6,7 @@ from geobayes.arrays import Mask
 from geobayes.case.readings import Readings
 from geobayes.inference.checks import Check
 from geobayes.model_error.discrepancy import Discrepancy
-from geobayes.model_error.learning import Errors
+from geobayes.model_error.errors import Errors
 from geobayes.model_error.points import rms
 from geobayes.report.estimate import Estimate
 from geobayes.report.output import RunOutput
@@ -19,14 +19,11 @@ NAMED_OUTLIERS = 10
 
 def swallowed(estimate: Estimate) -> Check:
     """The smooth part of the readings that only a learnt error explains, over their signal."""
-    errors, posterior = estimate.errors, estimate.posterior
-    used, count, learnt = errors.used, len(posterior.data), errors.learnt
-    weighted = posterior.noise.precision(-posterior.residual(estimate.result.fitted)[None])
-    patterns = errors.discrepancy[0][:, :count]
-    smooth = weighted @ patterns.T @ patterns
-    if (learnt.length or learnt.time) and errors.unknowns.noise.estimated:
-        smooth += errors.budget.measurement.covariance(weighted)
-    share = rms(smooth[0, used]) / (errors.observed_signal or 1.0)
+    errors, fitted = estimate.errors, estimate.result.fitted
+    smooth = errors.expected(errors.discrepancy[0], fitted)
+    if (errors.learnt.length or errors.learnt.time) and errors.unknowns.noise.estimated:
+        smooth += errors.budget.measurement.covariance(errors.weighted(fitted)[None])[0]
+    share = rms(smooth[errors.used]) / (errors.observed_signal or 1.0)
     return Check(share, share < MAX_SWALLOWED)
 
 

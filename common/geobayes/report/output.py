@@ -61,5 +61,9 @@ class RunOutput:
     chains: dict[str, dict[str, Array]] = field(default_factory=dict)  # by ArviZ's groups
     map: MapLayers | None = None
 
+    @property
+    def failures(self) -> list[str]:
+        return [sentence for level, sentence in self.verdict if level == "bad"]
+
     def say(self, level: Level, sentence: str) -> None:
         self.verdict.append((level, sentence))

@@ -10,7 +10,7 @@ from geobayes.inference.checks import Check
 from geobayes.inference.error_covariance import ApproximationError
 from geobayes.inference.laplace import Laplace
 from geobayes.inference.mcmc import MAX_RHAT, Chains
-from geobayes.model_error.learning import Errors
+from geobayes.model_error.errors import Errors
 from geobayes.report.advice import Suspects, complaints
 from geobayes.report.charts import search_chart, steps_chart, trace_chart
 from geobayes.report.estimate import Estimate
@@ -31,7 +31,7 @@ def run_checks(estimate: Estimate, neighbours: Indices) -> dict[str, Check]:
     if isinstance(result, Assimilation):
         fitted = checks.best_fit(posterior, result.predicted)
     found = {
-        "residual_size": checks.residual_size(posterior, result.fitted, int(used.sum()), slack),
+        "residual_size": checks.residual_size(posterior, result.fitted, slack, int(used.sum())),
         "residual_correlation": checks.residual_correlation(
             posterior, fitted, neighbours[used[neighbours].all(axis=1)]
         ),
@@ -79,7 +79,8 @@ def add_verdict(
     add_learnt_errors(output, errors, readings, suspects.of_error)
     output.verdict += later
 
-    failures = sum(level == "bad" for level, _ in output.verdict)
+    output.summary["failed_checks"] = output.failures
+    failures = len(output.failures)
     opening: tuple[Level, str] = (
         ("bad", f"Do not trust these intervals: {failures} check(s) failed.")
         if failures
@@ -226,7 +227,7 @@ def _of_model_error(
         output.say(
             "note",
             "With the samples' estimate, no values of the quantities in [model_error] fitted the "
-            "data. So those were fitted along with the rest, and their error is linearised there.",
+            "data. So their error is linearised instead, about the values that the data imply.",
         )
     elif error.noise_inflation > 1 or error.inflation > 3:
         output.say(
