@@ -27,18 +27,15 @@ PRIORS = {"a": Prior(median=np.e, sd=1), "b": Prior(mean=1, sd=2), "c": Prior(me
 KEYS = st.lists(st.sampled_from("abc"), unique=True)
 
 
-@given(inferred=KEYS.filter(bool), errors=KEYS, predicts=st.booleans())
-def test_parameters_keep_the_order_of_their_declaration(inferred, errors, predicts):
+@given(inferred=KEYS.filter(bool), errors=KEYS)
+def test_parameters_keep_the_order_of_their_declaration(inferred, errors):
     prior = SimpleNamespace(**{key: PRIORS[key] for key in inferred})
     model_error = SimpleNamespace(**{key: Spread(sd=1, range=0.5) for key in errors})
     priors = Uncertainty.of(QUANTITIES, prior, model_error).build(MPI.COMM_SELF)
-    model, pair = priors.models(
-        lambda size, law: gb.FunctionModel(np.sum, law.layout, size), 2, 3 if predicts else None
-    )
+    pair = priors.models(lambda law: gb.FunctionModel(np.sum, law.layout, 2))
     names = [{"a": "log_a"}.get(key, key) for key in sorted(inferred)]
     changes = ["b_change" if key == "b" else f"log_{key}_change" for key in sorted(errors)]
-    assert [part.name for part in model.layout.parts] == names
+    assert [part.name for part in pair.simple.layout.parts] == names
     assert [part.name for part in pair.accurate.layout.parts] == names + changes
     np.testing.assert_allclose(pair.joint_prior.mean, [1] * len(names) + [0] * 5 * len(changes))
-    assert (model.data_size, pair.accurate.data_size) == (2, 2 + predicts)
     assert (pair.accurate is pair.simple) == (not errors)

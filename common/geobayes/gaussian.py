@@ -72,7 +72,11 @@ class Gaussian(ABC):
 
     def scaled(self, factor: float) -> Gaussian:
         """Returns a Gaussian with the same mean, and `factor` times the covariance."""
-        return self if factor == 1 else _Scaled(self, factor)
+        return self if factor == 1 else _Scaled(self, factor, self.mean)
+
+    def centred_at(self, mean: Array) -> Gaussian:
+        """Returns a Gaussian with the same covariance, and this rank's share of another `mean`."""
+        return _Scaled(self, 1.0, mean)
 
 
 class Diagonal(Gaussian):
@@ -271,9 +275,9 @@ class LowRankUpdate(Gaussian):
 
 
 class _Scaled(Gaussian):
-    def __init__(self, base: Gaussian, factor: float) -> None:
+    def __init__(self, base: Gaussian, factor: float, mean: Array) -> None:
         self.layout = base.layout
-        self.mean = base.mean
+        self.mean = mean
         self._base = base
         self._factor = factor
         self.is_white = base.is_white

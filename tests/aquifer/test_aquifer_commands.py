@@ -68,6 +68,7 @@ def test_an_uncertain_initial_head_matches_its_closed_form(solve, method, sigma)
         "aquifer.conductivity=10",
         "prior.initial_head={mean=3, sd=0.5}",
         "inference.members=150",
+        "model_error=none",
     ]
     _, summary = solve(
         case, "invert", *settings, f"inference.method={method}", **READINGS | {"sigma": sigma}

@@ -50,6 +50,7 @@ def test_classic_tests_as_they_are(invert, reference, files, rate, thickness, mo
         well = [{{ x = 0, y = 0, rate = {rate} }}]
         observations.files = [{", ".join(parts)}]
         observations.sigma = {published[2]}
+        model_error = "none"
         {PRIORS}{more}
     """)
     found = summary["parameters"]

@@ -22,7 +22,7 @@ from geobayes.model_error.errors import Errors
 from geobayes.model_error.evidence import Evidence
 from geobayes.model_error.implied import conditioned
 from geobayes.model_error.learning import learn
-from geobayes.model_error.linearised import LinearisedError
+from geobayes.model_error.linearised import linearised_error
 from geobayes.model_error.points import Points
 from geobayes.model_error.unknowns import Noise, Unknowns
 from support import assert_close, dense, random_covariance
@@ -202,8 +202,7 @@ def test_what_is_left_to_model_error_gets_its_exact_posterior(groups):
     noise, stream = gb.Diagonal(np.zeros(5), 0.3), gb.Stream(0)
     exact = gb.laplace(gb.Posterior(linear(matrix[:5], joint), joint, noise, data), groups).law
 
-    error = LinearisedError.at(pair, 5, joint.mean, groups)
-    mean, patterns = error.mean, error.patterns
+    mean, patterns = linearised_error(pair, 5, joint.mean, groups)
     assert_close(
         patterns.T @ patterns,
         matrix[:, 3:] @ dense(of_a.layout, of_a.covariance) @ matrix[:, 3:].T,

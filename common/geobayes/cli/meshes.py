@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -18,7 +17,6 @@ from geobayes.cli import memory
 from geobayes.cli.application import Problem
 from geobayes.errors import InputError, SolveError
 from geobayes.mesh.transfer import TransferredModel
-from geobayes.model import Model
 from geobayes.model_error.learning import MeshError
 from geobayes.model_error.points import rms
 from geobayes.parallel.failure import on_root
@@ -73,21 +71,22 @@ class Meshes:
         if (second := self._yardstick()) is None:
             return None
 
-        @functools.cache
-        def model() -> Model:
-            ours, theirs = (p.uncertainty.plans(layout) for p in (self.problem, second))
-            other = Layout([plan.part for plan in theirs], layout.comm)
-            typical = other.local(np.concatenate([plan.mean for plan in theirs]))
-            pairs = zip(ours, theirs, strict=True)
-            fields = {a.name: (a.mesh, b.mesh) for a, b in pairs if not a.spread.is_single}
-            return TransferredModel(second.model(other, typical), fields)
+        ours, theirs = (p.uncertainty.plans(layout) for p in (self.problem, second))
+        other = Layout([plan.part for plan in theirs], layout.comm)
+        typical = other.local(np.concatenate([plan.mean for plan in theirs]))
+        pairs = zip(ours, theirs, strict=True)
+        fields = {a.name: (a.mesh, b.mesh) for a, b in pairs if not a.spread.is_single}
+        try:
+            model = TransferredModel(second.model(other, typical), fields)
+        except InputError:
+            return None
 
         def error(parameters: Array, values: Array) -> tuple[Array, float]:
             difference = np.zeros(len(values))
             compared = slice(None) if second.reaches is None else second.reaches
             self._is_measured = False
-            with contextlib.suppress(InputError, SolveError):
-                difference[compared] = model().predict(parameters) - values[compared]
+            with contextlib.suppress(SolveError):
+                difference[compared] = model.predict(parameters) - values[compared]
                 self._is_measured = True
             # What the extrapolation adds to a finer mesh is doubted; from a coarser one, all is.
             return self._extrapolated(difference), min(4 / 3 / self._ratio**2, 1.0)

@@ -16,7 +16,7 @@ from geobayes.cli.application import Inversion
 from geobayes.errors import SolveError
 from geobayes.filters.gmkf import FilterSettings, gmkf, smoother
 from geobayes.gaussian import with_factors
-from geobayes.inference.approximation_error import ErrorSampler
+from geobayes.inference.approximation_error import ErrorSampler, ModelPair
 from geobayes.inference.calibration import Calibration, Outcome, calibrate
 from geobayes.inference.error_covariance import ApproximationError
 from geobayes.inference.laplace import laplace
@@ -25,7 +25,6 @@ from geobayes.inference.noise_size import estimate_noise
 from geobayes.inference.tempering import Sweep, temper
 from geobayes.model_error.errors import Errors
 from geobayes.model_error.learning import MeshError, learn
-from geobayes.model_error.linearised import LinearisedError
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout
 from geobayes.parallel.streams import Stream
@@ -91,7 +90,7 @@ class Method:
         return dataclasses.replace(method.estimate(left_out), sampled=estimate.sampled)
 
     def sweep(self) -> Sweep:
-        errors, _ = next(self._final_errors([self.first_errors], self._groups))
+        errors, *_ = next(self._final_errors([self.first_errors], self._groups))
         keys, options = self._case.lcurve or LCurve(), self._case.inference
         return temper(
             self._tempered(errors),
@@ -121,7 +120,7 @@ class Method:
         )
         unknowns = self._inversion.unknowns
         if unknowns.noise.estimated or unknowns.priors:  # the trials take what the case's data give
-            errors, _ = next(self._final_errors([self.first_errors], self._groups))
+            errors, *_ = next(self._final_errors([self.first_errors], self._groups))
             sd, learnt = errors.noise_sd[: len(posterior.data)], errors.learnt
             noise = unknowns.points[: len(sd)].noise(sd, learnt.length, learnt.time)
             posterior = dataclasses.replace(posterior, noise=noise)
@@ -147,9 +146,7 @@ class Method:
         )
         errors = Errors.of(problem, pair.simple, self._inversion.unknowns, left_out)
         if self._is_linearised:
-            errors = errors.with_linearised(
-                LinearisedError.at(pair, len(data), pair.joint_prior.mean, groups)
-            )
+            errors = errors.fitting_all(pair)
         if self._sampler:
             errors = errors.with_samples(self._sampler.first_error(errors.measurement()))
         elif self._needs_noise_size:
@@ -168,10 +165,15 @@ class Method:
 
     def _final_errors(
         self, firsts: Sequence[Errors], groups: Groups
-    ) -> Iterator[tuple[Errors, ApproximationError | None]]:
-        """With the rest of the samples, which the trials of a calibration draw together."""
+    ) -> Iterator[tuple[Errors, ModelPair, ApproximationError | None]]:
+        """Linearised; or with the rest of the samples, which trials draw together."""
+        pair, prior = self._inversion.models, self._inversion.posterior.prior
         if self._sampler is None:
-            yield from ((errors, None) for errors in firsts)
+            for errors in firsts:
+                yield (
+                    *(errors.holding(pair, prior, groups) if errors.slopes else (errors, pair)),
+                    None,
+                )
             return
         firsts = [dataclasses.replace(errors, noise_inflation=1.0) for errors in firsts]
         posteriors = [
@@ -182,11 +184,11 @@ class Method:
         for errors, error in zip(firsts, sampled, strict=True):
             if self._needs_noise_size:
                 errors = errors.with_noise(error.measurement_noise)
-            yield self._learn(errors.with_samples(error), groups), error
+            yield self._learn(errors.with_samples(error), groups), pair, error
 
     def _estimates(self, firsts: Sequence[Errors], groups: Groups) -> Iterator[Estimate]:
-        for errors, sampled in self._final_errors(firsts, groups):
-            posterior, pair = self._tempered(errors), self._inversion.models
+        for errors, pair, sampled in self._final_errors(firsts, groups):
+            posterior = self._tempered(errors)
             result = self._solve(posterior, errors, groups)
             yield Estimate(
                 posterior, result, pair, errors, sampled, self._sampler, groups, self._stream

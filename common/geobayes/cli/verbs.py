@@ -37,10 +37,12 @@ from geobayes.io.geo.geotiff import write_geotiffs
 from geobayes.io.records import digest
 from geobayes.io.text import find_name
 from geobayes.model_error.errors import Errors
+from geobayes.model_error.learning import MeshError
 from geobayes.parallel import stopping
 from geobayes.parallel.checkpoint import Checkpoint
 from geobayes.parallel.failure import on_root
 from geobayes.parallel.groups import Groups
+from geobayes.parallel.layout import Layout
 from geobayes.report import files, paper_files
 from geobayes.report.calibration import calibration_output
 from geobayes.report.html import write_report
@@ -302,12 +304,17 @@ class Job:
         self, meshes: Meshes, groups: Groups, *, exact_mesh: bool = False
     ) -> Iterator[tuple[Inversion, Method]]:
         """On a mesh that is fine enough for a first fit to the data."""
+
+        def mesh_error(layout: Layout) -> MeshError | None:
+            with self._timed("setup"):
+                return None if exact_mesh else meshes.error_of(layout)
+
         while True:
             with self._timed("setup"):
                 inversion = meshes.problem.inversion(groups)
             with self._timed("inference"), stopping.at_safe_points():
                 case = meshes.problem.case
-                method = Method(case, inversion, groups, None if exact_mesh else meshes.error_of)
+                method = Method(case, inversion, groups, mesh_error)
                 may_refine = method.mesh_error and meshes.problem.has_default_mesh
                 if not (may_refine and meshes.refine(*_at_readings(method.first_errors))):
                     yield inversion, method
@@ -377,9 +384,11 @@ class Job:
 
     @contextlib.contextmanager
     def _timed(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """A stage within another is counted only under its own name."""
+        start = time.perf_counter() - sum(self.timings.values())
         yield
-        self.timings[name] = self.timings.get(name, 0.0) + time.perf_counter() - start
+        spent = time.perf_counter() - sum(self.timings.values()) - start
+        self.timings[name] = self.timings.get(name, 0.0) + spent
 
     def _say(self, line: str) -> None:
         if self.world.rank == 0 and not self.quiet:

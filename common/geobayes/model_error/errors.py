@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from geobayes.arrays import Array, Mask
-from geobayes.gaussian import Gaussian, with_factors
+from geobayes.gaussian import Gaussian, factors_of, with_factors
+from geobayes.inference.approximation_error import ModelPair
 from geobayes.inference.error_budget import ErrorBudget
 from geobayes.inference.error_covariance import ApproximationError
 from geobayes.inference.laplace import Laplace
 from geobayes.model import Model
-from geobayes.model_error.linearised import LinearisedError
+from geobayes.model_error.linearised import linearised_error, tilted
 from geobayes.model_error.points import rms
 from geobayes.model_error.unknowns import Learnt, Unknowns
+from geobayes.parallel.groups import Groups
+from geobayes.partial_models import PartialModel
 from geobayes.posterior import Posterior
 
 SET_ASIDE = 1e4  # a reading is set aside by an sd this many times the spread of the readings
@@ -37,8 +41,9 @@ class Errors:
         signal: At each output, in the last fit.
         of_mesh: The mesh's error at each output.
         mesh_doubt: The sd of that, as a share of it.
-        linearised: The source of `stated`, unless that is sampled.
-        fit: The last rough one.
+        slopes: For each part that is fitted only so as to be linearised: see `linearised`.
+        held: All the accurate model's parameters, once such parts are held.
+        fit: The last rough one, from whose mean the next search starts.
     """
 
     problem: Posterior
@@ -51,7 +56,8 @@ class Errors:
     of_mesh: Array
     noise_inflation: float = 1.0
     mesh_doubt: float = 0.0
-    linearised: LinearisedError | None = None
+    slopes: Mapping[str, float] = field(default_factory=dict)
+    held: Array | None = None
     fit: Laplace | None = None
 
     @classmethod
@@ -113,9 +119,11 @@ class Errors:
         learnt = self.learnt.priors
         return [p.build(*learnt[p.name]) for p in self.unknowns.priors if p.name in learnt]
 
-    @property
+    @cached_property
     def prior(self) -> Gaussian:
-        return with_factors(self.problem.prior, self.estimated_priors)
+        factors = factors_of(self.problem.prior)
+        shifted = [tilted(factors[name], slope) for name, slope in self.slopes.items()]
+        return with_factors(self.problem.prior, [*self.estimated_priors, *shifted])
 
     @property
     def posterior(self) -> Posterior:
@@ -141,14 +149,37 @@ class Errors:
         ratios = (noise.sd() / self.unknowns.noise.sd[: len(self.used)])[self.used]
         return replace(self, learnt=replace(self.learnt, scale=float(ratios.min())))
 
-    def with_linearised(self, error: LinearisedError) -> Errors:
+    def fitting_all(self, pair: ModelPair) -> Errors:
+        """With the quantities that are left to model error fitted too."""
+        model, names = PartialModel(pair.accurate, len(self.used)), pair.accurate.layout.columns
         return replace(
             self,
-            problem=replace(self.problem, model=error.model(len(self.used))),
-            outputs=error.model(len(self.signal)),
-            stated=replace(self.stated, mean=error.mean, patterns=error.patterns),
-            linearised=error,
+            problem=replace(self.problem, model=model, prior=pair.joint_prior),
+            outputs=pair.accurate,
+            slopes={name: 0.0 for name in names if name not in pair.simple.layout.columns},
         )
+
+    def holding(self, pair: ModelPair, prior: Gaussian, groups: Groups) -> tuple[Errors, ModelPair]:
+        """With those held at the last fit, and their effect in the noise. `prior` is the others'.
+
+        Also returns the pair, with the joint prior that the fit had.
+        """
+        assert self.fit is not None
+        pair, point = replace(pair, joint_prior=self.prior), self.fit.law.mean
+        of_data, outputs = (
+            PartialModel(pair.accurate, size, prior.layout, point)
+            for size in (len(self.used), len(self.signal))
+        )
+        errors = replace(
+            self,
+            problem=replace(self.problem, model=of_data, prior=prior),
+            outputs=outputs,
+            stated=self.stated.plus(*linearised_error(pair, len(self.used), point, groups)),
+            slopes={},
+            held=point,
+            fit=replace(self.fit, law=prior.centred_at(pair.inferred(point))),
+        )
+        return errors, pair
 
     def weighted(self, fitted: Array) -> Array:
         """The whole noise's precision, times the readings less these `fitted` data."""

@@ -14,14 +14,16 @@ from geobayes.inference.laplace import MAX_ITERATIONS, Laplace, Solver, laplace
 from geobayes.model_error.bins import Bins
 from geobayes.model_error.errors import Errors
 from geobayes.model_error.hyperparameters import BinnedProblem, learn_hyperparameters
+from geobayes.model_error.linearised import next_slope
 from geobayes.model_error.outliers import find_outliers
 from geobayes.model_error.points import rms
 from geobayes.parallel.groups import Groups
 
-MAX_ROUNDS = 8
+MAX_ROUNDS = 10
 # A round's fit only has to show the residuals. One to errors that are far too small would crawl.
-ROUGH_TOLERANCE, ROUGH_STEPS = 0.1, 10
+ROUGH_TOLERANCE, ROUGH_STEPS, FIRST_STEPS = 0.3, 10, 2
 SETTLED = 0.15  # the relative change of every sd and range under which no further round is needed
+SMALL_MOVE = 0.5  # likewise, how far a slope may be off, in posterior sds
 WEAK = 1e-3  # an eigenvalue of a direction that the data cannot tell from the prior
 
 # From the parameters and the outputs to the mesh's error in those, and the share that is doubted.
@@ -36,12 +38,17 @@ def learn(
     solver: Solver | None = None,
     max_iterations: int = MAX_ITERATIONS,
 ) -> Errors:
-    """The errors as a settled fit shows them. `mesh_error` takes any linearised parameters too."""
-    if not (mesh_error or errors.unknowns.is_learning or errors.linearised):
+    """The errors as a settled fit shows them."""
+    if not (mesh_error or errors.unknowns.is_learning or errors.slopes):
         return errors
     for _ in range(MAX_ROUNDS):
         previous, earlier = errors, errors.fit
-        steps = min(ROUGH_STEPS, max_iterations - (earlier.iterations if earlier else 0))
+        # Without its slopes a search would go far astray, so a few steps are taken to find them.
+        is_scouting = bool(errors.slopes) and earlier is None
+        steps = min(
+            FIRST_STEPS if is_scouting else ROUGH_STEPS,
+            max_iterations - (earlier.iterations if earlier else 0),
+        )
         fit = laplace(
             errors.posterior,
             groups,
@@ -50,22 +57,17 @@ def learn(
             tolerance=ROUGH_TOLERANCE,
             max_iterations=steps,
         )
-        if (held := errors.linearised) and not earlier:
-            # At the prior's mean the error's size is a guess, so this fit shows nothing else.
-            point = held.pair.with_inferred(held.point, fit.law.mean)
-            errors = replace(
-                errors.with_linearised(held.at(held.pair, held.count, point, groups)), fit=fit
-            )
-            continue
-        errors = replace(_after(errors, fit, groups, mesh_error), fit=fit.after(earlier))
-        if errors.linearised:
-            weighted = previous.weighted(fit.fitted)
-            errors = errors.with_linearised(
-                errors.linearised.following(fit.law.mean, weighted, groups)
-            )
-        if _shared(groups, _has_settled(errors, previous)) and (
-            fit.converged or steps < ROUGH_STEPS
-        ):
+        if not is_scouting:
+            errors = _after(errors, fit, groups, mesh_error)
+        errors = replace(errors, fit=fit.after(earlier))
+        has_settled = _shared(groups, _has_settled(errors, previous))
+        if errors.slopes and has_settled:  # a slope holds only for the noise of its fit
+            posterior, slopes, moves = previous.posterior, {}, {}
+            for name, slope in errors.slopes.items():
+                slopes[name], moves[name] = next_slope(posterior, fit, name, slope, groups, solver)
+            errors = replace(errors, slopes=slopes)
+            has_settled = not is_scouting and max(moves.values()) < SMALL_MOVE
+        if has_settled and (fit.converged or steps < ROUGH_STEPS):
             break
     return errors
 
@@ -74,7 +76,6 @@ def _has_settled(errors: Errors, previous: Errors) -> bool:
     def sizes(errors: Errors) -> Array:
         learnt = errors.learnt
         numbers = [learnt.scale, learnt.length or 1.0, learnt.time or 1.0]
-        numbers.append(float(np.linalg.norm(errors.stated.patterns[:, : len(errors.used)])) or 1.0)
         numbers += [number for pair in learnt.priors.values() for number in pair]
         if learnt.discrepancy:
             numbers.append(rms(learnt.discrepancy.sd(errors.unknowns.points, errors.signal)))
@@ -91,7 +92,6 @@ def _has_settled(errors: Errors, previous: Errors) -> bool:
         and len(new) == len(old)
         and np.abs(new - old).max() < SETTLED
         and in_sds(errors.of_mesh - previous.of_mesh) < allowed
-        and (errors.linearised is None or np.abs(errors.linearised.moves).max() < SETTLED)
     )
 
 
@@ -105,18 +105,18 @@ def _after(errors: Errors, fit: Laplace, groups: Groups, mesh_error: MeshError |
         errors.mesh_doubt > 0 and rms(errors.of_mesh[:count] / errors.noise_sd[:count]) < 0.02
     )
     if mesh_error and not _shared(groups, is_negligible):
-        held = errors.linearised
-        point = held.pair.with_inferred(held.point, law.mean) if held else law.mean
-        of_mesh, doubt = groups.agree(groups.attempt(lambda: mesh_error(point, values)))
+        of_mesh, doubt = groups.agree(groups.attempt(lambda: mesh_error(law.mean, values)))
         errors = replace(errors, of_mesh=of_mesh, mesh_doubt=doubt)
     corrected = values + errors.of_mesh + errors.stated.mean
     errors = replace(errors, signal=unknowns.points.signal(corrected))
-    if not (unknowns.is_learning or (errors.linearised and unknowns.noise.estimated)):
+    if not (unknowns.is_learning or (errors.slopes and unknowns.noise.estimated)):
         return errors
 
     # J C J' is responses' responses, as far as the data can tell.
     assert isinstance(law, LowRankUpdate)
-    changes = np.vstack([law.mean - errors.prior.mean, law.directions[fit.eigenvalues > WEAK]])
+    changes = np.vstack(
+        [law.mean - errors.problem.prior.mean, law.directions[fit.eigenvalues > WEAK]]
+    )
     rows = groups.deal(len(changes), lambda some: linearization.jvp(changes[some]), batch=BLOCK)
     anomaly, responses = errors.problem.data - (corrected - rows[0])[:count], rows[1:, :count]
     learnt = errors.learnt

@@ -1,85 +1,88 @@
 """The error from quantities a that are uncertain but not inferred, with no samples.
 
-The model holds each of them at one shift of its given value, and the error is
+While the errors are learnt, a is fitted along with the inferred parameters. It is then held there,
+and the error J_a (a - the values that are held) joins the noise.
 
-    J_a (a - the values that are held).
+A plain MAP of a would be biased. It goes wherever the data are fitted most cheaply, such as to soft
+ice, and ignores that the posterior is thin there. The weight of a value of a is in fact
 
-The shift follows what the data imply of the quantity's mean. Its details are never fitted: a MAP of
-those would move to wherever they fit the noise most cheaply, such as to soft ice, and be too sure.
+    exp(-cost) / sqrt(det H)
+
+(Tierney and Kadane 1986). So ln sqrt(det H) joins the cost, by its slope along the mean of each
+quantity. A slope in the cost is the same as a shift of the prior's mean.
 """
-
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from geobayes.arrays import Array
+from geobayes.gaussian import Gaussian
 from geobayes.inference.approximation_error import ModelPair, linear_controls
 from geobayes.inference.hessian import BLOCK
+from geobayes.inference.laplace import Laplace, Solver, laplace
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
-from geobayes.partial_models import PartialModel, resized
+from geobayes.partial_models import resized
+from geobayes.posterior import Posterior
 
 MAX_COMBINATIONS = 500  # of the data, by which the error is found, at two solves each
-MAX_MOVE = 1.5  # of a shift at one time, in prior sds
+STEP = 0.5  # posterior sds to either side, over which a slope is taken
+DAMPING = 0.6
+MAX_MOVE = 4.0  # of the prior's mean at one time, in its sds
 
 
-@dataclass(frozen=True)
-class LinearisedError:
-    """Attributes:
-    pair: The models, of the `count` data and of any further outputs.
-    point: The accurate model's parameters, at which it is linearised.
-    mean, patterns: Of the error, as an `ErrorBudget` has them.
-    causes: The change of the parameters that gives each pattern.
-    moves: How far each part has just been moved, in prior sds.
+def next_slope(
+    posterior: Posterior,
+    fit: Laplace,
+    name: str,
+    slope: float,
+    groups: Groups,
+    solver: Solver | None,
+) -> tuple[float, float]:
+    """From the `slope` that a fit had: a better one, and how far it was off, in posterior sds.
+
+    It is that of ln sqrt(det H) in the mean of one part. The other parameters move with that mean
+    as the posterior says, so that the data stay fitted.
     """
+    law, layout = fit.law, fit.law.layout
+    weights = np.zeros(layout.local_size)
+    weights[layout.columns[name]] = 1 / next(p.size for p in layout.parts if p.name == name)
+    (along,) = law.covariance(weights[None])
+    sd = groups.agree(float(np.sqrt(abs(layout.dot(weights, along)))))
 
-    pair: ModelPair
-    count: int
-    point: Array
-    mean: Array
-    patterns: Array
-    causes: Array
-    moves: Array | float = 0.0
+    def log_volume(steps: float) -> float:
+        start = law.mean + steps * along / sd
+        there = laplace(posterior, groups, solver=solver, start=start, max_iterations=0)
+        return float(np.log1p(there.eigenvalues).sum() / 2)
 
-    @classmethod
-    def at(cls, pair: ModelPair, count: int, point: Array, groups: Groups) -> LinearisedError:
-        prior, size = pair.joint_prior, pair.accurate.data_size
-        inner = groups.attempt(lambda: pair.accurate.linearize(point))
-        if count <= MAX_COMBINATIONS:
-            of_data = np.eye(count)
-        else:
-            of_data = (
-                Stream(0).child("combinations").normal(range(MAX_COMBINATIONS), slice(0, count))
-            )
-        weights = np.vstack(
-            [resized(of_data, size), np.eye(min(size - count, MAX_COMBINATIONS), size, count)]
-        )
-        # Predictions have units of their own.
-        typical = np.abs(np.append(np.abs(inner.value[:count]).max(), inner.value[count:]))
-        weights[:, count:] *= typical[0] / np.maximum(typical[1:], 1e-3 * typical[0] or 1.0)
-        causes = prior.covariance(groups.agree(linear_controls(pair, inner, weights)))
-        changes = np.vstack([pair.with_inferred(prior.mean, pair.inferred(point)) - point, causes])
-        rows = groups.deal(len(changes), lambda some: inner.jvp(changes[some]), batch=BLOCK)
-        return cls(pair, count, point, rows[0], rows[1:], causes)
+    change = (log_volume(STEP) - log_volume(-STEP)) / (2 * STEP * sd) - slope
+    prior_sd = np.sqrt(layout.dot(weights, posterior.prior.covariance(weights[None])[0]))
+    # A larger slope leads to where the true one is smaller, so a whole change would swing.
+    step = np.clip(DAMPING * change, -MAX_MOVE / prior_sd, MAX_MOVE / prior_sd)
+    return groups.agree(float(slope + step)), abs(change) * sd
 
-    def model(self, size: int) -> PartialModel:
-        """Of the inferred parameters alone, and of the first `size` outputs."""
-        return PartialModel(self.pair.accurate, size, self.pair.simple.layout, self.point)
 
-    def following(self, inferred: Array, weighted: Array, groups: Groups) -> LinearisedError:
-        """At a new fit. `weighted` is the whole noise's precision times the data less that fit."""
-        prior = self.pair.joint_prior
-        layout, sd = prior.layout, prior.sd()
-        implied = prior.mean + weighted @ self.patterns[:, : self.count].T @ self.causes
-        gaps = self.pair.with_inferred((implied - self.point) / sd, 0 * inferred)
-        moves = groups.agree(np.array([gap.mean() for gap in layout.whole_parts(gaps).values()]))
-        # The patterns lag behind the fit, so a shift may swing. One that turns back goes half way.
-        limits = np.where(moves * self.moves < 0, np.abs(self.moves) / 2, MAX_MOVE)
-        moves = moves.clip(-limits, limits)
-        step = np.concatenate(
-            [m * sds for m, sds in zip(moves, layout.split(sd).values(), strict=True)]
-        )
-        point = self.pair.with_inferred(self.point + step, inferred)
-        return replace(self.at(self.pair, self.count, point, groups), moves=moves)
+def tilted(prior: Gaussian, slope: float) -> Gaussian:
+    """The prior of one part, times exp(-slope times the part's mean)."""
+    weights = np.full((1, prior.layout.local_size), 1 / prior.layout.size)
+    return prior.centred_at(prior.mean - slope * prior.covariance(weights)[0])
+
+
+def linearised_error(
+    pair: ModelPair, count: int, point: Array, groups: Groups
+) -> tuple[Array, Array]:
+    """Its mean and its patterns, with a held as in `point`. The first `count` outputs are data."""
+    prior, size = pair.joint_prior, pair.accurate.data_size
+    inner = groups.attempt(lambda: pair.accurate.linearize(point))
+    if count <= MAX_COMBINATIONS:
+        of_data = np.eye(count)
+    else:
+        of_data = Stream(0).child("combinations").normal(range(MAX_COMBINATIONS), slice(0, count))
+    further = np.eye(min(size - count, MAX_COMBINATIONS), size, count)
+    # Predictions have units of their own, in which they must not swamp the data.
+    largest = np.abs(inner.value[:count]).max() or 1.0
+    further *= largest / np.maximum(np.abs(inner.value), largest)
+    duals = groups.agree(linear_controls(pair, inner, np.vstack([resized(of_data, size), further])))
+    to_mean = pair.with_inferred(prior.mean, pair.inferred(point)) - point
+    changes = np.vstack([to_mean, prior.covariance(duals)])
+    rows = groups.deal(len(changes), lambda some: inner.jvp(changes[some]), batch=BLOCK)
+    return rows[0], rows[1:]

@@ -115,11 +115,8 @@ class Estimate:
     def joint_of(self, pair: ModelPair, known_error: Array | float = 0.0) -> JointLaw:
         """Of all the accurate model's parameters. Its data are off by a further `known_error`."""
         data, stream = self.posterior.data - known_error, self.stream.child("joint")
-        held = self.errors.linearised
         noise = self.errors.unstated.noise.scaled(1 / self.posterior.likelihood_weight)
-        return conditioned(
-            pair, noise, data, self.law, self.groups, stream, held.point if held else None
-        )
+        return conditioned(pair, noise, data, self.law, self.groups, stream, self.errors.held)
 
     def regressed(self, name: str) -> tuple[Array, Array]:
         """The whole mean and sd of a sampled part, by regression. That needs no adjoint."""
