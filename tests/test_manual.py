@@ -116,10 +116,11 @@ def test_the_aquifer_tutorial_finds_the_truth_behind_its_readings():
 
 def test_the_ice_tutorial_finds_the_truth_behind_its_rasters():
     results = follow("tutorial-ice.md")["results"]
-    beta, wider = results.posterior, geobayes.load_results("glacier/honest").posterior
+    beta, narrower = results.posterior, geobayes.load_results("glacier/stated").posterior
     truth = 8.5 - 0.9 * np.sin(2 * np.pi * beta["x"] / 4500)
     assert results.summary["passed"] and np.mean(abs(beta["mean"] - truth) < 2 * beta["sd"]) > 0.9
-    assert wider["sd"].mean() > beta["sd"].mean()
+    assert narrower["sd"].mean() < beta["sd"].mean()
+    assert geobayes.load_results("glacier/held-out").summary["held_out"]["coverage_95"] > 0.85
 
 
 def test_the_cases_for_published_files_load_them_as_they_are(reference):
@@ -132,6 +133,18 @@ def test_the_cases_for_published_files_load_them_as_they_are(reference):
         (APPLICATION, "arolla.toml", 102),
     ):
         assert application.problem(Path(case), [], "check").sizes()["readings"] == readings
+
+
+@pytest.mark.slow
+def test_left_out_readings_of_real_sites_are_held(reference):
+    for folder in ("lauswiesen", "glaciers"):
+        Path(folder).symlink_to(reference / folder)
+    follow("aquifer.md"), follow("errors.md")
+    for application, case, least in ((AQUIFER, "lauswiesen", 0.88), (APPLICATION, "aletsch", 0.85)):
+        assert cli.run(application, ["validate", f"{case}.toml", "-o", f"{case}-held-out"]) == 0
+        scores = geobayes.load_results(f"{case}-held-out").summary["held_out"]
+        print(case, scores)
+        assert scores["coverage_95"] >= least and scores["mean_sd"] < 1.5 * scores["rms_error"]
 
 
 def test_the_reference_is_current_and_describes_every_key():

@@ -145,7 +145,7 @@ def test_a_second_run_in_one_folder_is_refused(monkeypatch):
     with first:
         with pytest.raises(InputError, match="another run"), second:
             pass
-        assert json.loads(Path("out", CHECKPOINT, "run.json").read_text())["format_version"] == 3
+        assert json.loads(Path("out", CHECKPOINT, "run.json").read_text())["format_version"] == 4
 
 
 @pytest.mark.slow

@@ -47,8 +47,10 @@ def test_a_checkpoint_of_format_2(tmp_path, name, setting, saved):
 def test_a_search_for_the_map_that_was_under_way(tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     shutil.copytree(STORED / "checkpoint-2-search", old)
-    for output in (old, new):
-        options = ["-o", str(output), "--set", CHAINS, "--resume", "--quiet"]
+    # The old run counts no error by default, since it began so.
+    off = [f"--set=model_error.{name}=false" for name in ("mesh", "discrepancy", "outliers")]
+    for output, settings in ((old, []), (new, off)):
+        options = ["-o", str(output), "--set", CHAINS, *settings, "--resume", "--quiet"]
         cli.run(ICE, ["invert", str(STORED / "case.toml"), *options])
     assert read_summary(old)["resumed_map_steps"] > 0
     assert_close(*(read_csv(folder / "posterior.csv")["mean"] for folder in (old, new)), 1e-4)

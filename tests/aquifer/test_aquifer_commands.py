@@ -99,8 +99,9 @@ def test_an_uncertain_initial_head_matches_its_closed_form(solve, method, sigma)
     ],
 )
 def test_no_setting_is_ignored(solve, setting):
+    off = ["model_error={mesh=false, discrepancy=false}"]
     changed, plain = (
-        posterior_of(solve, "inference.method=gmkf", *more) for more in ([setting], [])
+        posterior_of(solve, "inference.method=gmkf", *off, *more) for more in ([setting], [])
     )
     assert np.abs(changed - plain).max() > 1e-3
 

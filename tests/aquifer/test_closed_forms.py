@@ -166,7 +166,7 @@ def test_a_water_table_stores_its_specific_yield_and_warns_of_deep_drawdown(solv
     result = solve(case, x=5, y=0, time=1e3 * TIMES)
     assert_within_1_percent(result, theis(5.0, TIMES), "water table")
     assert "linearised water table" in result[1]["verdict"][1]
-    assert len(solve(case, x=50, y=0, time=1.0)[1]["verdict"]) == 1
+    assert not result[1]["passed"] and solve(case, x=50, y=0, time=1.0)[1]["passed"]
 
 
 def test_map_coordinates_change_nothing(solve):

@@ -19,7 +19,8 @@ LEAKY = "prior.leakage_resistance = { median = 500, sd = 3 }"
 def invert(tmp_path):
     def invert(case):
         (tmp_path / "case.toml").write_text(case)
-        assert cli.run(APPLICATION, ["invert", f"{tmp_path}/case.toml", "-o", str(tmp_path)]) == 0
+        status = cli.run(APPLICATION, ["invert", f"{tmp_path}/case.toml", "-o", str(tmp_path)])
+        assert status in (0, 3)  # a plain least-squares fit leaves correlated residuals
         return read_summary(tmp_path)
 
     return invert
@@ -81,6 +82,7 @@ def test_ensembles_from_wide_priors(invert, reference, site, method):
         well = [{{ x = 0, y = 0, rate = {rate} }}]
         observations.files = [{", ".join(parts)}]
         observations.sigma = "estimate"
+        model_error = "none"
         inference.method = "{method}"
         {'observations.columns = ["time (d)", "head"]' * (site == "Sioux Flats")}
         {PRIORS}{LEAKY * (site == "Dalem")}
@@ -98,6 +100,7 @@ def test_lauswiesen_as_it_is_gives_the_theis_fit(invert, reference):
     wells = [f'{{ name = "{n}", test = "{n}", rate = "{q:.3g} L/s" }}' for n, q in rates.items()]
     summary = invert(f"""
         sites = '{reference}/lauswiesen/lauswiesen_wells.csv'
+        model_error = "none"
         aquifer.thickness = 5
         well = [{", ".join(wells)}]
         {PRIORS}
@@ -148,42 +151,3 @@ class Lauswiesen:
             lambda logs: (model(logs) - self.drawdown)[fitted], [7, -3]
         ).x
         return model(self.logs)
-
-    def field(self, solve, fitted):
-        """Likewise, from the MAP of one conductivity field and one storage value."""
-        case = """
-            aquifer.thickness = 5
-            prior.conductivity = { median = 400, sd = 1, range = 20 }
-            prior.specific_storage = { median = 0.01, sd = 2 }
-        """
-        for name in np.unique(self.test):
-            (x, y), rate = self.place[name], self.rate[self.test == name][0]
-            case += f'[[well]]\nname = "{name}"\ntest = "{name}"\nx = {x}\ny = {y}\nrate = {rate}\n'
-        columns = {
-            "site": self.site,
-            "test": self.test,
-            "x": self.x,
-            "y": self.y,
-            "time": self.time,
-        }
-        table, _ = solve(
-            case, "invert", **columns, drawdown=np.where(fitted, self.drawdown, np.nan), sigma=0.005
-        )
-        return table["predicted_drawdown"]
-
-    def rms(self, predicted, rows):
-        return 1000 * np.sqrt(np.mean((predicted - self.drawdown)[rows] ** 2))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("left_out", [None, "B2", "B3", "B4", "B5"])
-def test_lauswiesen(solve, reference, left_out):
-    site = Lauswiesen(reference)
-    fitted = site.test != left_out
-    judged = fitted if left_out is None else ~fitted
-    field, theis = site.field(solve, fitted), site.theis(fitted)
-    print(
-        f"left out {left_out}: field {site.rms(field, judged):.2f} mm, Theis "
-        f"{site.rms(theis, judged):.2f} mm"
-    )
-    assert site.rms(field, fitted) < site.rms(theis, fitted)

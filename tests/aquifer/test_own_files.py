@@ -193,7 +193,12 @@ def test_what_is_doubtful_is_refused(solve, files, settings, message):
 
 def test_a_result_serves_as_a_raster_though_it_is_clipped_to_the_outline(solve, files):
     corners = (ORIGIN + np.array([[0, 0], [903, 50], [500, 600], [7, 750]])).tolist()
-    settings = (f"domain.outline={corners}", f"crs={UTM}", "output.pixel_size=13")
+    settings = (
+        f"domain.outline={corners}",
+        f"crs={UTM}",
+        "output.pixel_size=13",
+        "model_error=none",
+    )
     inverted, _ = solve(CASE, "invert", *settings)
     Path("out/conductivity.tif").rename("k.tif")
     again, _ = solve(CASE, "forward", *settings, "aquifer.conductivity={file='k.tif'}")
@@ -207,4 +212,4 @@ def test_drift_counts_against_heads_and_not_against_drawdown(solve, monkeypatch,
     readings = {name: values for name, values in LONG.items() if name != "drawdown"}
     settings = ("boundary.0.head=5", "aquifer.initial_head=6")
     solve(CASE, "invert", *settings, **readings, **{column: DRAWDOWN})
-    assert [kind for kind, sentence in reports[0].verdict if "drift" in sentence] == [level]
+    assert [kind for kind, sentence in reports[0].verdict if "sensors drift" in sentence] == [level]

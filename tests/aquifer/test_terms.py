@@ -214,7 +214,8 @@ def test_a_term_in_physics_reaches_the_command_line(tmp_path, monkeypatch):
     """)
     rows = [f"40,40,{time},{3 / (1 + 30 * time)}" for time in (0.02, 0.1)]
     (tmp_path / "heads.csv").write_text("\n".join(["x,y,time,head", *rows]))
-    assert run(APPLICATION, ["invert", "case.toml", "-o", "out", "--quiet"]) == 0
+    # The spring makes the heads drift, which fails a check.
+    assert run(APPLICATION, ["invert", "case.toml", "-o", "out", "--quiet"]) == 3
     summary = read_summary(tmp_path / "out")
     assert summary["parameters"]["specific_storage"]["median"] == pytest.approx(1e-4, rel=2e-3)
     assert summary["water_budget"]["run"]["inflows"]["spring"] < 0

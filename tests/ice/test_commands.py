@@ -15,8 +15,9 @@ INVERT = ("invert", "case.toml", "-o", "out")
 
 def invert(command, *settings):
     status, _, errors = command(*INVERT, "--overwrite", "--quiet", settings=settings)
-    assert (status, errors) == (0, "")
-    return read_csv("out/posterior.csv"), read_summary(Path("out"))
+    summary = read_summary(Path("out"))
+    assert (status, errors.splitlines()) == (3 * (not summary["passed"]), summary["failed_checks"])
+    return read_csv("out/posterior.csv"), summary
 
 
 def test_invert_writes_every_result_file(command):
@@ -38,7 +39,7 @@ def test_invert_writes_every_result_file(command):
             shape = file[item.text.removeprefix("result.h5:")].shape
             assert item.get("Dimensions") == " ".join(map(str, shape))
     page = Path("out/report.html").read_text()
-    assert "Basal drag" in page and page.count("data:image/png") == 5
+    assert "Basal drag" in page and page.count("data:image/png") == 6
     assert not re.search(r'(src|href)="(?!data:)', page)
 
 
@@ -65,7 +66,7 @@ def test_forward_with_a_frozen_bed_and_no_observations(command, case):
 
 
 def test_the_posterior_mean_can_be_fed_back_to_forward(command):
-    invert(command)
+    invert(command, "model_error=none")
     setting = 'sliding.beta={file="out/posterior.csv", column="mean"}'
     assert command("forward", "case.toml", "-o", "again", settings=[setting])[0] == 0
     assert_close(
@@ -90,7 +91,8 @@ def test_a_single_beta_matches_its_closed_form_when_sigma_doubles(command, case)
     write_csv("velocities.csv", x=[100, 5000], speed=3.76036)
     sliding = 910 * 9.81 * 250 * np.radians(0.1) / np.exp(7)
     for sigma in (0.5, 1.0):
-        beta = invert(command, f"observations.sigma={sigma}")[1]["parameters"]["beta"]
+        summary = invert(command, f"observations.sigma={sigma}", "model_error=none")[1]
+        beta = summary["parameters"]["beta"]
         assert beta["median"] == pytest.approx(7, abs=1e-4)
         assert beta["sd"] == pytest.approx((1 + 2 * (sliding / sigma) ** 2) ** -0.5, rel=1e-4)
 
@@ -150,7 +152,8 @@ def test_no_convergence_is_status_1_and_says_so_everywhere(command):
 
 def test_a_misfit_beyond_the_noise_is_flagged_and_names_are_escaped(command):
     Path("velocities.csv").write_text("x,vx,sigma,<script>\n100,3,0.01,\n101,5,0.01,\n")
-    assert "worse than the noise allows" in command(*INVERT)[1]
+    status, output, _ = command(*INVERT, settings=["model_error=none"])
+    assert status == 3 and "worse than the noise allows" in output
     assert "&lt;script&gt;" in Path("out/report.html").read_text()
 
 

@@ -21,8 +21,9 @@ def run_verb(command, verb, *settings, options=()):
     status, _, errors = command(
         verb, "case.toml", "-o", "out", "--overwrite", "--quiet", *options, settings=settings
     )
-    assert (status, errors) == (0, "")
-    return read_summary(Path("out"))
+    summary = read_summary(Path("out"))
+    assert (status, errors.splitlines()) == (3 * (not summary["passed"]), summary["failed_checks"])
+    return summary
 
 
 @pytest.mark.parametrize("single", [False, True])
@@ -113,18 +114,21 @@ def test_sigma_is_estimated(command):
     assert summary["sigma"] == pytest.approx(0.07, rel=0.12) and summary["passed"]
 
 
-def test_correlated_noise_is_flagged_until_it_is_stated(command):
+def test_correlated_noise_is_flagged_unless_it_is_learnt_or_stated(command):
     x = np.linspace(0, 9990, 400)
     noise = np.linalg.cholesky(np.exp(-np.abs(x[:, None] - x) / 200)) @ np.random.default_rng(
         0
     ).normal(size=400)
     write_csv("velocities.csv", x=x, vx=4 - np.sin(2 * np.pi * x / 1e4) + 0.05 * noise, sigma=0.05)
-    summary = run_verb(command, "invert")
+    assert run_verb(command, "invert")["discrepancy"] > 0.5
+    summary = run_verb(command, "invert", "model_error=none")
     assert (
         not summary["checks"]["residual_correlation"]["passed"]
         and "Do not trust" in summary["verdict"][0]
     )
-    assert run_verb(command, "invert", "observations.correlation_length=200")["passed"]
+    assert run_verb(command, "invert", "observations.correlation_length=200", "model_error=none")[
+        "passed"
+    ]
 
 
 def test_calibrate_reports_coverage_for_the_field_and_the_predictions(command):
@@ -180,9 +184,7 @@ def test_predictions_and_candidates_agree_on_a_shared_mesh(command, settings):
 
 def test_the_verdict_flags_cem_on_example_1a(command):
     assert command("init", ".", "--overwrite")[0] == 0
-    text = Path("case.toml").read_text()
-    Path("case.toml").write_text(text[: text.index("[model_error]")])
-    summary = run_verb(command, "invert")
+    summary = run_verb(command, "invert", "model_error=none")
     assert not summary["passed"] and not summary["checks"]["residual_size"]["passed"]
 
 

@@ -91,11 +91,11 @@ def glacier(command):
     Path("tables.toml").write_text(TABLES)
     Path("rasters.toml").write_text(RASTERS)
 
-    def invert(name, *settings):
+    def invert(name, *settings, statuses=(0,)):
         status, _, errors = command(
             "invert", f"{name}.toml", "-o", name, "--overwrite", "--quiet", settings=settings
         )
-        assert status == 0, errors
+        assert status in statuses, errors
         return geobayes.load_results(name)
 
     return invert
@@ -191,7 +191,7 @@ def test_ice_in_3d_from_rasters_in_another_projection(glacier):
     assert_close(study.ice.base, bed(along), 1e-3)
     assert_close(study.ice.ends["west"].vy, HEADING[1] * speed(along[:4]), 1e-3)
 
-    results = glacier("rasters", *settings)
+    results = glacier("rasters", *settings, statuses=(0, 3))  # so coarse a mesh need not fit
     data = results.predicted
     expected = speed((data[["x", "y"]].to_numpy() - HEAD) @ HEADING)[:, None] * HEADING
     assert_close(data[["vx", "vy"]], expected, 1e-3)

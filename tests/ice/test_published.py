@@ -97,9 +97,11 @@ def test_on_figure_s1_bae_holds_the_truth_and_cem_does_not(tmp_path):
     run("-m", "icesheet_inverse", "init", tmp_path, "--example", "slab-s1")
     text = (tmp_path / "case.toml").read_text()
     (tmp_path / "bae.toml").write_text(text)
-    (tmp_path / "cem.toml").write_text(text[: text.index("[model_error]")])
+    unstated = text[: text.index("[model_error]")]
+    (tmp_path / "default.toml").write_text(unstated)
+    (tmp_path / "cem.toml").write_text(f'model_error = "none"\n{unstated}')
     coverage, sd = {}, {}
-    for name in ("bae", "cem"):
+    for name in ("bae", "cem", "default"):
         done = run(
             "-m", "icesheet_inverse", "invert", f"{name}.toml", "-o", name, ranks=2, cwd=tmp_path
         )
@@ -110,4 +112,5 @@ def test_on_figure_s1_bae_holds_the_truth_and_cem_does_not(tmp_path):
         sd[name] = posterior["sd"].mean()
     print(coverage, sd)
     assert coverage["bae"] >= 0.9 and sd["bae"] < 0.5 and coverage["cem"] < 0.6
+    assert coverage["default"] >= 0.9 and sd["default"] < 0.5
     assert read_summary(tmp_path / "bae")["model_error"]["outweighs_noise"]

@@ -59,6 +59,7 @@ def surveyed(command):
 @pytest.mark.parametrize("method", ["laplace", "gmkf", "smoother", "ce", "cev", "mcmc"])
 def test_every_method_finds_the_truth(command, surveyed, method):
     settings = [f"inference.method={method}", "inference.members=60", "inference.chain_length=600"]
+    settings.append("model_error.mesh=false")  # the truth is on this mesh too
     assert command(*INVERT, settings=settings)[0] == 0
     table = read_csv("out/posterior.csv")
     assert (
@@ -71,6 +72,7 @@ def test_model_error_predictions_and_candidates(command, surveyed, tmp_path):
     error = "{samples=12, rate_factor={sd=0.2, range=[3000, 300]}, glen_n.sd=0.05, bed.sd=3}"
     settings = [
         f"model_error={error}",
+        "model_error.mesh=false",
         "prediction=[{name='q', quantity='flux', x=3000}, {name='d', quantity='basal_drag'}]",
         "candidates={file='velocities.csv', quantity='vy', sigma=0.1}",
     ]

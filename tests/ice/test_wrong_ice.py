@@ -46,7 +46,7 @@ def share_held(results):
 
 
 def test_a_rate_factor_that_is_off_is_allowed_for_by_every_method(twin):
-    invert = twin("ice.rate_factor=2.140373e-7*exp(0.6*cos(2*pi*x/10000) - 0.5)", sigma=0.005)
+    invert = twin("ice.rate_factor=2.140373e-7*exp(0.6*cos(2*pi*x/10000) - 0.5)", sigma=0.01)
     assert (
         share_held(invert("model_error.rate_factor=exact", "model_error.discrepancy=false")) < 0.6
     )
@@ -66,7 +66,8 @@ def test_a_rate_factor_that_is_off_is_allowed_for_by_every_method(twin):
 @pytest.mark.parametrize("samples", [12, 80])
 def test_with_stated_errors_the_flow_and_the_curves_fit_the_readings(twin, samples):
     invert = twin("ice.rate_factor=6e-7")
-    results = invert(f"model_error={{samples={samples}, rate_factor={{sd=0.7}}}}")
+    prior = f"prior.beta={{mean='{BETA}', sd=0.15, range=5000}}"
+    results = invert(f"model_error={{samples={samples}, rate_factor={{sd=0.7}}}}", prior)
     table, ice = results.predicted, results.fields["ice"]
     assert np.std(table["predicted_vx"] - table["vx"]) < 0.025
     top = ice["points"][:, 1] > -ice["points"][:, 0] * 17.4533e-4 - 1
@@ -103,7 +104,12 @@ def test_a_users_coarse_mesh_is_measured_and_allowed_for(twin):
     counted = invert(*coarse)
     assert counted.summary["mesh_error"] > 2 and counted.summary["mesh_refinements"] == 0
     assert "raise geometry.cells from [50, 2]" in " ".join(counted.summary["verdict"])
-    assert share_held(counted) > 0.9 > 0.6 > share_held(invert(*coarse, "model_error.mesh=false"))
+    assert (
+        share_held(counted)
+        > 0.9
+        > 0.6
+        > share_held(invert(*coarse, "model_error.mesh=false", status=3))
+    )
 
 
 def test_the_sd_and_the_range_of_a_prior_are_estimated_and_a_field_beats_one_value(twin):

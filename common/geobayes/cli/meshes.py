@@ -88,8 +88,8 @@ class Meshes:
             with contextlib.suppress(SolveError):
                 difference[compared] = model.predict(parameters) - values[compared]
                 self._is_measured = True
-            # What the extrapolation adds to a finer mesh is doubted; from a coarser one, all is.
-            return self._extrapolated(difference), min(4 / 3 / self._ratio**2, 1.0)
+            # The sd is twice what the extrapolation adds to a finer mesh, and at most the whole.
+            return self._extrapolated(difference), min(2 / self._ratio**2, 1.0)
 
         return error
 

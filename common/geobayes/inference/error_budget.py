@@ -30,6 +30,8 @@ class ErrorBudget:
 
     def plus(self, mean: Array | float, patterns: Array) -> ErrorBudget:
         """With a further, independent error."""
+        if not (len(patterns) or np.any(mean)):
+            return self
         return replace(self, mean=self.mean + mean, patterns=np.vstack([self.patterns, patterns]))
 
     @cached_property

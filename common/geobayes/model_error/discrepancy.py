@@ -22,7 +22,7 @@ from geobayes.arrays import Array
 from geobayes.model_error.points import UNREAD, Points
 
 MAX_PATTERNS = 600
-MAX_ENTRIES = 2e7  # of all patterns together: 160 MB, of which a fit holds some six copies
+MAX_ENTRIES = 1e7  # of all patterns together: 80 MB, of which a fit holds some ten copies
 NEGLIGIBLE = 0.01  # a variance that the patterns may leave out, as a share of the noise's
 
 
@@ -89,7 +89,7 @@ class Discrepancy:
                 weights[pivot] < NEGLIGIBLE * len(rows) / count
                 or left[pivot] < 1e-9 * sd[pivot] ** 2
             ):
-                return rows[:number], left
+                return rows[:number].copy(), left
             column = sd[pivot] * sd * self.correlation(points[pivot : pivot + 1], points)[0]
             row[:] = (column - rows[:number, pivot] @ rows[:number]) / np.sqrt(left[pivot])
             left = np.maximum(left - row**2, 0.0)

@@ -57,17 +57,15 @@ def _advice(check: str, estimate: Estimate, suspects: Suspects) -> str:
             "These intervals cover only one of the two. Narrow the priors to the one that you "
             "believe, or add readings that tell them apart."
         )
-    if check == "prior_conflict":
-        has_field = any(part.coordinates is not None for part in layout.parts)
-        estimated = ', or set a field\'s sd and range to "estimate"' * (
-            has_field and not unknowns.priors
-        )
-        own = f"Check the prior's centre and the units. Widen its sd{estimated}."
-        return f"{own} Or look for {suspects.of_error}."
     if check == "swallowed_signal":
         return lacks
-    if unknowns.discrepancy:  # then the best fit had no such residuals, or none that can be learnt
-        return "Raise inference.members." if estimate.is_ensemble else lacks
+    # Where no discrepancy is learnt from poor residuals, a wider prior has explained them.
+    if check == "prior_conflict" or unknowns.discrepancy:
+        has_field = any(part.coordinates is not None for part in layout.parts)
+        estimated = ', or set its sd and range to "estimate"' * (has_field and not unknowns.priors)
+        own = f"Check the prior's centre and the units. Widen its sd{estimated}."
+        members = "Raise inference.members. " * (estimate.is_ensemble and check != "prior_conflict")
+        return f"{members}{own} Or look for {suspects.of_error}."
     if check == "residual_size":
         own = "Check sigma" + ', or set it to "estimate"' * ("sd" not in unknowns.noise.estimated)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ from geobayes.inference.mcmc import Chains
 from geobayes.inference.prediction import predict
 from geobayes.model_error.errors import Errors
 from geobayes.model_error.implied import JointLaw, conditioned
-from geobayes.model_error.points import rms
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
 from geobayes.partial_models import PartialModel, resized
@@ -100,22 +99,24 @@ class Estimate:
         return self.joint_of(self.models)
 
     def unrealised_error(self) -> float:
-        """How far the sampled error that the data imply is from any that its quantities can give.
+        """How much worse the stated quantities fit the data than their samples' Gaussian does.
 
-        It is the RMS of that gap at the readings, in sds of the noise.
+        It is the rise of the mean squared residual, in units of the noise's variance.
         """
         errors, fitted, count = self.errors, self.result.fitted, len(self.posterior.data)
         sampled = (
             fitted + errors.stated.mean[:count] + errors.expected(errors.stated.patterns, fitted)
         )
-        assert self.joint.fitted is not None
-        gap = (sampled - self.joint.fitted) / errors.noise_sd[:count]
-        return self.groups.agree(rms(gap[errors.used]))
+        residuals = self.posterior.data - errors.of_mesh[:count] - [self.joint.fitted, sampled]
+        real, promised = np.mean((residuals / errors.noise_sd[:count])[:, errors.used] ** 2, axis=1)
+        return self.groups.agree(float(real - promised))
 
     def joint_of(self, pair: ModelPair, known_error: Array | float = 0.0) -> JointLaw:
         """Of all the accurate model's parameters. Its data are off by a further `known_error`."""
         data, stream = self.posterior.data - known_error, self.stream.child("joint")
-        noise = self.errors.unstated.noise.scaled(1 / self.posterior.likelihood_weight)
+        # Too few samples inflate the noise, but they play no part here.
+        errors = replace(self.errors, noise_inflation=1.0) if self.sampler else self.errors
+        noise = errors.unstated.noise.scaled(1 / self.posterior.likelihood_weight)
         return conditioned(pair, noise, data, self.law, self.groups, stream, self.errors.held)
 
     def regressed(self, name: str) -> tuple[Array, Array]:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from geobayes.report.output import RunOutput
 
 SMALL = 0.5  # an RMS error of this many sds of the noise, or percent of the signal
-LARGE_SHARE = 0.1  # of the signal; so large an error cannot be extrapolated
+# Shares of the signal past which an error fails the run: on a default mesh; and on the user's own,
+# in an inversion, which allows for the error.
+MAX_SHARE_OF_DEFAULT, MAX_SHARE_COUNTED = 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,10 @@ def add_mesh_error(output: RunOutput, mesh: MeshReport | None, *, is_counted: bo
     )
     unit = "sds of the noise" if mesh.has_sigma else "% of the signal"
     sentence = f"{refined} error is {mesh.size:.2g} {unit}, RMS."
+    limit = MAX_SHARE_OF_DEFAULT if mesh.is_default else MAX_SHARE_COUNTED
     if mesh.size < SMALL:
         output.say("good", sentence)
-    elif mesh.share > LARGE_SHARE and mesh.size > 2 and (mesh.is_default or is_counted):
+    elif mesh.share > limit and mesh.size > 2 and (mesh.is_default or is_counted):
         output.say("bad", f"{sentence} That is too much to allow for. {mesh.advice}")
     else:
         counted = "The results allow for it." if is_counted else "The values here include it."

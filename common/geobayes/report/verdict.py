@@ -105,7 +105,7 @@ def add_verdict(
     ]
     output.arrays |= {
         "data/observed": posterior.data,
-        "data/predicted": result.fitted,
+        "data/predicted": estimate.fit.mean[: len(posterior.data)],
         "data/sigma": errors.noise_sd[: len(posterior.data)],
     }
 
