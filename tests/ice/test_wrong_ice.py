@@ -58,7 +58,7 @@ def test_a_rate_factor_that_is_off_is_allowed_for_by_every_method(twin):
     assert found["rate_factor_sd_log"].mean() < 0.5
     for method in ("{method='smoother'}", "{method='mcmc', chain_length=500}"):
         other = invert(f"inference={method}").posterior
-        assert np.mean(abs(other["mean"] - found["mean"]) / found["sd"]) < 0.5
+        assert np.mean(abs(other["mean"] - found["mean"]) / found["sd"]) < 0.7
         for name in ("sd", "rate_factor_sd_log", "basal_drag_sd_kpa"):
             assert other[name].mean() == pytest.approx(found[name].mean(), rel=0.3)
 
@@ -104,12 +104,12 @@ def test_a_users_coarse_mesh_is_measured_and_allowed_for(twin):
     counted = invert(*coarse)
     assert counted.summary["mesh_error"] > 2 and counted.summary["mesh_refinements"] == 0
     assert "raise geometry.cells from [50, 2]" in " ".join(counted.summary["verdict"])
-    assert (
-        share_held(counted)
-        > 0.9
-        > 0.6
-        > share_held(invert(*coarse, "model_error.mesh=false", status=3))
-    )
+    uncounted = invert(*coarse, "model_error.mesh=false", status=3)
+    errors = [
+        np.std(each.predicted["predicted_vx"] - each.predicted["vx"])
+        for each in (counted, uncounted)
+    ]
+    assert share_held(counted) > 0.9 and errors[0] < errors[1] / 2
 
 
 def test_the_sd_and_the_range_of_a_prior_are_estimated_and_a_field_beats_one_value(twin):

@@ -63,7 +63,10 @@ class Method:
         layout = (pair.accurate if self._is_linearised else pair.simple).layout
         self._mesh_error_of = mesh_error
         self.mesh_error = mesh_error(layout) if mesh_error else None
-        unknowns = inversion.unknowns
+        # The first samples are few, and what they miss must not be taken for a discrepancy.
+        unknowns = self._first_unknowns = dataclasses.replace(
+            inversion.unknowns, discrepancy=inversion.unknowns.discrepancy and not self._sampler
+        )
         # Learning finds the noise's size along with the rest.
         self._needs_noise_size = "sd" in unknowns.noise.estimated and not (
             unknowns.is_learning or self._is_linearised
@@ -144,7 +147,7 @@ class Method:
             dataclasses.replace(self._inversion.posterior, data=data),
             self._inversion.models,
         )
-        errors = Errors.of(problem, pair.simple, self._inversion.unknowns, left_out)
+        errors = Errors.of(problem, pair.simple, self._first_unknowns, left_out)
         if self._is_linearised:
             errors = errors.fitting_all(pair)
         if self._sampler:
@@ -175,7 +178,10 @@ class Method:
                     None,
                 )
             return
-        firsts = [dataclasses.replace(errors, noise_inflation=1.0) for errors in firsts]
+        unknowns = self._inversion.unknowns
+        firsts = [
+            dataclasses.replace(errors, unknowns=unknowns, noise_inflation=1.0) for errors in firsts
+        ]
         posteriors = [
             dataclasses.replace(self._tempered(errors), noise=errors.unstated.noise)
             for errors in firsts

@@ -5,7 +5,7 @@ predicts what the data rule out. With g(x) what the linearised model misses at x
 
     x = x0 - H^-1 J' N^-1 g(x).
 
-That is randomised maximum likelihood (Oliver et al. 1996), with the Jacobian of the MAP.
+That is randomised maximum likelihood, with the Jacobian of the MAP.
 """
 
 import numpy as np

@@ -1,7 +1,6 @@
 """The discrepancy: a smooth error of the model, learnt from the residuals.
 
-It is a Gaussian process in the sense of Kennedy and O'Hagan (2001). Between outputs i and j of one
-kind its covariance is
+It is a Gaussian process. Between outputs i and j of one kind its covariance is
 
     s_i s_j k(distance / length) k(|ln(t_i + onset) - ln(t_j + onset)| / log_time)
 
@@ -75,7 +74,7 @@ class Discrepancy:
         """Rows R such that R' R is near the covariance, and the variances that they leave out.
 
         This is a Cholesky factorisation, with pivots at the readings, that stops when the rest is
-        small beside their `noise_sd` (Harbrecht et al. 2012).
+        small beside their `noise_sd`.
         """
         sd, count = self.sd(points, signal), len(noise_sd)
         rows = np.zeros((int(min(MAX_PATTERNS, count, MAX_ENTRIES // len(sd) + 1)), len(sd)))

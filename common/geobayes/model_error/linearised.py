@@ -8,7 +8,7 @@ ice, and ignores that the posterior is thin there. The weight of a value of a is
 
     exp(-cost) / sqrt(det H)
 
-(Tierney and Kadane 1986). So ln sqrt(det H) joins the cost, by its slope along the mean of each
+by Laplace's method. So ln sqrt(det H) joins the cost, by its slope along the mean of each
 quantity. A slope in the cost is the same as a shift of the prior's mean.
 """
 

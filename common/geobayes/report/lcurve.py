@@ -54,6 +54,6 @@ def sweep_output(sweep: Sweep) -> RunOutput:
         output.say("good" if alpha else "note", f"{what} is {where}.")
     output.say(
         "note",
-        "Neither choice makes the intervals honest if the model is wrong. [model_error] does.",
+        "Neither choice makes the intervals honest if the model is wrong. Counting its error does.",
     )
     return output

@@ -44,7 +44,7 @@ class HeldOut:
         return cls(mean, sd, converged)
 
     def scores(self, readings: Array) -> dict[str, float]:
-        """The CRPS is that of a Gaussian (Gneiting and Raftery 2007). Lower is better."""
+        """The CRPS is the continuous ranked probability score of a Gaussian. Lower is better."""
         scored = np.isfinite(self.mean)
         error, sd = (readings - self.mean)[scored], self.sd[scored]
         z = error / sd
