@@ -69,6 +69,7 @@ bench: bench-peer
 	$(RUN) python benchmarks/scaling_model.py
 	$(RUN) python benchmarks/ice_stream.py
 	$(RUN) python benchmarks/calibration.py
+	$(RUN) mpirun -n 2 python benchmarks/wrong_models.py
 
 figures: $(READY)
 	$(RUN) mpirun -n 2 icesheet-inverse reproduce -o figures/ice --overwrite

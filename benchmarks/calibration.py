@@ -58,9 +58,10 @@ def calibrate(name: str, folder: Path) -> None:
         str(trials),
         *(w for s in settings for w in ("--set", s)),
     ]
-    subprocess.run(
-        ["mpirun", "-n", "2", command, "calibrate", folder / "case.toml", *options], check=True
+    done = subprocess.run(
+        ["mpirun", "-n", "2", command, "calibrate", folder / "case.toml", *options]
     )
+    assert done.returncode in (0, 3)
     found = json.loads((folder / "summary.json").read_text())
     held = {name: round(entry["coverage_90"], 3) for name, entry in found["predictions"].items()}
     print(

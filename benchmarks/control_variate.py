@@ -32,7 +32,8 @@ joint = pair.with_inferred(
     prior.draw(stream.child("a"), range(2100)), law.draw(stream.child("m"), range(2100))
 )
 errors = pair.errors(joint)
-scores = (joint - prior.mean) @ linear_controls(pair, law.mean, scouted.patterns[:87]).T
+linearization = pair.accurate.linearize(pair.with_inferred(prior.mean, law.mean))
+scores = (joint - prior.mean) @ linear_controls(pair, linearization, scouted.patterns[:87]).T
 # The pool is the population now, so the scores must have their exact moments over it.
 scores = match_moments(scores, scores)
 

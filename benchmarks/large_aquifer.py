@@ -17,6 +17,7 @@ import numpy as np
 
 CASE = """
 domain = {{ outline = [[0, 0], [1000, 0], [1000, 1000], [0, 1000]], cell_size = {cell_size} }}
+model_error = "none"
 aquifer = {{ thickness = 10, specific_storage = 1e-4 }}
 boundary = [{{ edges = [0, 1, 2, 3], head = 0 }}]
 well = [{{ x = 470, y = 530, rate = 500 }}]
@@ -45,7 +46,7 @@ def measure(folder: Path) -> None:
     world = MPI.COMM_WORLD
     options = ["-o", str(folder / "result"), "--overwrite", "--quiet"]
     options += ["--ranks-per-solve", str(world.size)]
-    assert run(APPLICATION, ["invert", str(folder / "case.toml"), *options]) == 0
+    assert run(APPLICATION, ["invert", str(folder / "case.toml"), *options]) in (0, 3)
     kilobytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     if peaks := world.gather(f"{kilobytes * 1024e-9:.2f}"):
         summary = json.loads((folder / "result/summary.json").read_text())

@@ -20,6 +20,7 @@ import numpy as np
 from geobayes.arrays import Array
 
 CASE = """
+model_error = "none"
 domain.outline = [[0, 0], [1000, 0], [1000, 1000], [0, 1000]]
 aquifer = {{ thickness = 10, specific_storage = 1e-4 }}
 boundary = [{{ edges = [0], {boundary} }}]
@@ -53,7 +54,8 @@ def measure(folder: Path, verb: str, settings: list[str]) -> str:
     process = subprocess.Popen([sys.executable, "-m", "aquifer_inverse", *words], cwd=folder)
     _, status, usage = os.wait4(process.pid, 0)
     seconds, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-    return f"{seconds:9.1f}{cpu:9.1f}{usage.ru_maxrss * 1024e-6:9.0f}" + " failed" * bool(status)
+    has_failed = os.waitstatus_to_exitcode(status) not in (0, 3)  # so few members fail a check
+    return f"{seconds:9.1f}{cpu:9.1f}{usage.ru_maxrss * 1024e-6:9.0f}" + " failed" * has_failed
 
 
 def write_case(folder: Path, wells: int, steps: int, readings: Array, *, river: bool) -> None:

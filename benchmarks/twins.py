@@ -20,6 +20,7 @@ from geobayes import Stream
 from geobayes.report.files import write_table
 
 CASE = """
+model_error = "none"
 domain = { outline = [[0, 0], [1000, 0], [1000, 1000], [0, 1000]], cell_size = 10.7 }
 aquifer = { thickness = 10, specific_storage = 1e-4 }
 boundary = [{ edges = [0, 1, 2, 3], head = 0 }]
@@ -41,7 +42,7 @@ def invert(folder: Path, method: str, seed: int, ranks: int = 2) -> tuple[np.nda
         "--quiet",
     ]
     started = time.perf_counter()
-    subprocess.run(command + options, cwd=folder, check=True)
+    assert subprocess.run(command + options, cwd=folder).returncode in (0, 3)
     table = np.loadtxt(folder / "out/posterior.csv", delimiter=",", skiprows=1)
     return table[:, 2:].T, time.perf_counter() - started
 
