@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csgraph
 
 from aquifer_inverse.case.geometry import build_boundaries, build_domain
@@ -22,7 +23,7 @@ from aquifer_inverse.report.output import Reporter
 from geobayes import FilterSettings, Gaussian, Groups, InputError, Layout, Model, Posterior
 from geobayes.arrays import Array
 from geobayes.case.maps import frame_of
-from geobayes.case.outputs import Outputs
+from geobayes.case.outputs import Outputs, Relative
 from geobayes.case.priors import PriorPlan
 from geobayes.case.readings import Readings
 from geobayes.case.schema import load_case
@@ -253,11 +254,27 @@ class AquiferProblem(Problem):
         return AquiferModel(self.site, self._outputs()[1], layout, typical=typical)
 
     def _outputs(self) -> tuple[Outputs, Sensors]:
-        survey, further = self.survey, sum(len(sensors.time) for sensors in self._further)
+        survey, count = self.survey, len(self.readings.values)
+        known = Sensors.join([survey.sensors, *self._further])
         is_placed = np.isin(np.arange(len(survey.readings.table)), survey.placed)
-        outputs = Outputs.of(survey.readings, further, is_placed & self.predicts_blanks)
+        relatives = {"head": [Relative("drawdown", -1)]}
+        if not self.site.steady:
+            relatives["drawdown"] = [Relative("head", -1), Relative("head", at_start=True)]
+        if not self.has_all_outputs:
+            is_placed, relatives = is_placed & False, {}
+        outputs = Outputs.of(survey.readings, _quantities(known)[count:], is_placed, relatives)
+        beside = [
+            Sensors.of(
+                known.places[count + number, 0],
+                known.places[count + number, 1],
+                0.0 if relative.at_start else known.time[count + number],
+                drawdown=relative.quantity == "drawdown",
+                test=known.test[count + number],
+            )
+            for number, relative in outputs.relatives
+        ]
         blanks = survey.at_cells(outputs.blank_rows, outputs.blank_quantity)
-        return outputs, Sensors.join([survey.sensors, *self._further, blanks])
+        return outputs, Sensors.join([known, blanks, *beside])
 
     def inversion(self, groups: Groups) -> Inversion:
         case, readings = self.case, self.readings
@@ -271,7 +288,7 @@ class AquiferProblem(Problem):
             return model if len(sensors.time) == model.data_size else model.observing(sensors)
 
         models = priors.models(of_outputs)
-        quantity = np.where(sensors.river >= 0, "flow", np.take(QUANTITIES, sensors.is_drawdown))
+        quantity = _quantities(sensors)
         tests = sensors.test if len(self.site.tests) > 1 else np.full(len(quantity), "")
         sources = np.full(sensors.places.shape, np.nan)
         for test in filter(None, np.unique(tests)):
@@ -292,7 +309,7 @@ class AquiferProblem(Problem):
             assert isinstance(models.accurate, AquiferModel)
             at_every_row = models.accurate.observing(self.survey.both_at_every_row)
             reporter = Reporter(at_every_row, self.survey, self.unbounded)
-            implied = Implied(estimate.joint, self.uncertainty.left_to_error)
+            implied = Implied(estimate.joint, self.uncertainty.left_to_error, "aquifer")
             return reporter.of_inversion(
                 estimate, implied, outputs, self._zone_names, case.inference.draws
             )
@@ -328,3 +345,7 @@ class AquiferProblem(Problem):
                 "the readings, since drawdown is positive where the head falls."
             )
         return Suspects(f"{', '.join(causes)} or a drifting sensor", sign)
+
+
+def _quantities(sensors: Sensors) -> NDArray[np.str_]:
+    return np.where(sensors.river >= 0, "flow", np.take(QUANTITIES, sensors.is_drawdown))

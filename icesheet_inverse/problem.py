@@ -12,7 +12,7 @@ from geobayes import Groups, InputError, Layout, Model, Posterior
 from geobayes.arrays import Array
 from geobayes.case.fields import evaluate
 from geobayes.case.maps import frame_of
-from geobayes.case.outputs import Outputs
+from geobayes.case.outputs import Outputs, Relative
 from geobayes.case.priors import MAX_LOG_SD, Spread
 from geobayes.case.readings import Readings
 from geobayes.case.schema import load_case
@@ -48,6 +48,12 @@ PLAUSIBLE_STRAIN_RATES = (1e-7, 1e5)
 # By dimension. A mesh up to this size is measured against a finer one, and any other against a
 # coarser one.
 MAX_UNKNOWNS_FOR_FINER = {2: 30_000, 3: 6000}
+# Where one of these is predicted but not read, it takes its discrepancy from those that are.
+RELATIVES = {
+    "speed": [Relative("vx", power=1), Relative("vy", power=1)],
+    "vx": [Relative("speed", power=-1)],
+    "vy": [Relative("speed", power=-1)],
+}
 
 
 class IceProblem(Problem):
@@ -312,10 +318,14 @@ class IceProblem(Problem):
     def _outputs(self) -> tuple[Outputs, Sensors]:
         survey, footprint = self.survey, self.ice.footprint
         assert survey is not None
-        is_placed = ~np.isnan(survey.places[:, 0]) & self.predicts_blanks
-        outputs = Outputs.of(survey.readings, len(self.further.x), is_placed)
-        blanks = Sensors.at(survey.places[outputs.blank_rows], outputs.blank_quantity)
-        return outputs, survey.sensors.joined(self.further, footprint).joined(blanks, footprint)
+        is_placed = ~np.isnan(survey.places[:, 0]) & self.has_all_outputs
+        relatives = RELATIVES if self.has_all_outputs else {}
+        outputs = Outputs.of(survey.readings, self.further.quantity, is_placed, relatives)
+        numbers = [number for number, _ in outputs.relatives]
+        quantity = [*outputs.blank_quantity, *(each.quantity for _, each in outputs.relatives)]
+        places = np.vstack([survey.places[outputs.blank_rows], self.further.places[numbers]])
+        rest = Sensors.at(places, np.array(quantity, str))
+        return outputs, survey.sensors.joined(self.further, footprint).joined(rest, footprint)
 
     def inversion(self, groups: Groups) -> Inversion:
         survey, observations = self.survey, self.case.observations
@@ -338,7 +348,7 @@ class IceProblem(Problem):
             else:
                 bed, of_bed = implied_bed(estimate, models)
                 joint = estimate.joint_of(smooth, of_bed)
-            implied = Implied(joint, self.uncertainty.left_to_error)
+            implied = Implied(joint, self.uncertainty.left_to_error, "ice")
             return reporter.of_inversion(estimate, implied, bed, outputs, self.case.inference.draws)
 
         causes = "errors of the bed or the surface, the sliding law, the edges' conditions"

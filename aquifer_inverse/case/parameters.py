@@ -62,6 +62,8 @@ def check_quantities(case: AquiferCase) -> None:
         raise InputError(
             "aquifer: give one of specific_storage and specific_yield, or set steady = true."
         )
+    if case.aquifer.steady and case.observations.correlation_time == "estimate":
+        raise InputError("observations.correlation_time: a steady case has no times. Remove it.")
     if "leakage_head" in has and "leakage_resistance" not in has:
         raise InputError("aquifer.leakage_head needs leakage_resistance. Add it.")
     if (

@@ -49,17 +49,16 @@ class Reporter:
     ) -> RunOutput:
         """The model takes the parameters of `implied`."""
         law, mesh, sensors = estimate.law, self.site.elements.mesh, self.survey.sensors
-        joint, groups = implied.law, estimate.groups
-        entries: dict[str, Any] = {}
+        joint = implied.law
         if implied.plans:
             linearization = self._model.linearize(joint.mean)
-            entries, joint_sds, (sd,) = implied.spread(linearization.jvp)
+            joint_sds, (sd,) = implied.spread(linearization.jvp)
             values = linearization.value
         else:
-            values, sd = predict(self._model, law, groups, estimate.stream.child("bands"))
-        columns = self._columns(values) | self._columns(sd, "_sd") | fit_columns(outputs, estimate)
-        output = self._of_flow(joint.mean, columns)
-        output.summary["implied"] = entries
+            values, sd = predict(self._model, law, estimate.groups, estimate.stream.child("bands"))
+        columns = self._columns(values) | self._columns(sd, "_sd")
+        output = self._of_flow(joint.mean, _with_fit(columns, fit_columns(outputs, estimate)))
+        implied.add_to(output)
         fields, joint_means = output.meshes["aquifer"], joint.layout.whole_parts(joint.mean)
         for plan in implied.plans:
             fields.fields[f"{plan.name}_mean"] = self._at_vertices(joint_means[plan.name])
@@ -163,3 +162,15 @@ class Reporter:
         mesh = self.site.elements.mesh
         touching = cell_means(mesh.cells, mesh.size)
         return (values @ touching) / touching.sum(axis=0)
+
+
+def _with_fit(columns: dict[str, Array], fit: dict[str, Any]) -> dict[str, Any]:
+    """The best estimates replace the model's. A head that is not read follows the drawdown."""
+    if "predicted_head" in fit:
+        return columns | fit
+    head = columns["predicted_head"] + columns["predicted_drawdown"] - fit["predicted_drawdown"]
+    at_rest = np.maximum(
+        columns["predicted_head_sd"] ** 2 - columns["predicted_drawdown_sd"] ** 2, 0
+    )
+    sd = np.sqrt(at_rest + fit["predicted_drawdown_sd"] ** 2)
+    return columns | fit | {"predicted_head": head, "predicted_head_sd": sd}

@@ -110,7 +110,7 @@ class Reporter:
             bed.fields["bed"] = ice.base + rise
             plan = next(plan for plan in implied.plans if plan.name == BED_CHANGE)
             # The mean of the sds is at least the sd of the mean.
-            output.summary["implied"] |= implied_entry(plan, *(a.mean() for a in bed_rise))
+            output.summary["implied"]["bed"] = implied_entry(plan, *(a.mean() for a in bed_rise))
         columns = dict(zip(ice.footprint.names, ice.footprint.points.T, strict=True)) | {
             "mean": beta,
             "sd": sd,
@@ -161,7 +161,8 @@ class Reporter:
             drag += by_beta * speed * self._at_columns(parts[BETA])
             return np.stack([faster, drag, *(parts[n] @ m.T for n, m in rheology.items())], axis=1)
 
-        output.summary["implied"], sds, (in_columns,) = implied.spread(at_columns)
+        sds, (in_columns,) = implied.spread(at_columns)
+        implied.add_to(output)
         bed["sliding_speed_sd"] = in_columns[0]
         bed["basal_drag_sd"] = in_columns[1] / 1000 * ~ice.afloat  # kPa
         given: dict[str, Any] = {
@@ -173,7 +174,11 @@ class Reporter:
             values, spread, _ = np.broadcast_arrays(
                 given[part] + means[part], sds[part], ice.body.node_points[:, 0]
             )
-            bed[name], bed[name_of_sd] = convert(depth_means(ice, len(values)) @ values), sd
+            means_of = depth_means(ice, len(values))
+            bed[name], bed[name_of_sd] = (
+                convert(means_of @ values),
+                np.minimum(sd, means_of @ spread),
+            )
             flow[name], flow[name_of_sd] = (
                 a[ice.body.node_of_vertex] for a in (convert(values), spread)
             )

@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 
 from aquifer_inverse.__main__ import APPLICATION
+from aquifer_inverse.case.readings import QUANTITIES
 from geobayes.cli.main import run
 
 CASE = """
@@ -61,6 +62,44 @@ def test_a_drifting_sensor_widens_the_interval_and_the_curve_follows_it(solve, m
     assert summary["passed"] and summary["discrepancy"] > 3
     assert np.std(table["predicted_drawdown"] - table["drawdown"]) < 0.012
     assert "a drifting sensor" in " ".join(summary["verdict"])
+
+
+@pytest.mark.parametrize("read", ["head", "drawdown"])
+def test_heads_and_drawdowns_share_the_learnt_error(solve, read):
+    drawdown = theis() + NOISE + np.outer([0.04, 0.0], np.log(TIME / TIME[0]))
+    asked = [f"{{name='{name}', quantity='{name}', x=20, y=0, time=1}}" for name in QUANTITIES]
+    both = f"prediction=[{', '.join(asked)}]"
+    values = {"head": 50 - drawdown, "drawdown": drawdown}[read]
+    table, summary = solve(
+        CASE,
+        "invert",
+        SIGMA,
+        both,
+        "aquifer.initial_head=50",
+        x=X,
+        y=0,
+        time=TIME,
+        **{read: values},
+    )
+    head, fall = (summary["predictions"][name] for name in QUANTITIES)
+    assert summary["discrepancy"] > 3 and head["p50"] == pytest.approx(
+        50 - drawdown[0, -1], abs=0.03
+    )
+    # Among heads, what is learnt of the error at time 0 counts as a wrong datum.
+    assert fall["p50"] == pytest.approx(drawdown[0, -1], abs={"head": 0.08, "drawdown": 0.03}[read])
+    np.testing.assert_allclose(table["predicted_head"], 50 - drawdown.ravel(), atol=0.03)
+
+
+def test_a_wild_reading_spoils_neither_an_estimated_sigma_nor_a_validation(solve):
+    drawdown = theis() + NOISE
+    drawdown[0, 3] = 1e6
+    columns = {"x": X, "y": 0, "time": TIME, "drawdown": drawdown}
+    _, summary = solve(CASE, "invert", "observations.sigma=estimate", **columns)
+    assert summary["sigma"] == pytest.approx(0.01, rel=0.3) and holds(summary)
+    table, summary = solve(CASE, "validate", SIGMA)
+    assert (
+        np.flatnonzero(table["outlier"]).tolist() == [3] and summary["held_out"]["rms_error"] < 0.03
+    )
 
 
 def test_a_rate_of_the_wrong_sign_is_named(solve):
@@ -148,8 +187,8 @@ def test_a_default_mesh_is_refined_until_its_error_is_small_beside_the_noise(sol
     columns = {"x": np.linspace(5, 40, 12), "y": np.linspace(400, 600, 12)}
     exact = np.exp(-np.pi * columns["x"] / 60) * np.sin(np.pi * columns["y"] / 60)
     table, summary = solve(case, "forward", **columns)
-    assert summary["mesh_refinements"] > 0 and summary["mesh_error"] < 0.5
-    np.testing.assert_allclose(table["predicted_head"], exact, atol=0.005)
+    assert summary["mesh_refinements"] > 0 and summary["mesh_error"] < 1
+    np.testing.assert_allclose(table["predicted_head"], exact, atol=0.015)
     table, summary = solve(case, "forward", "domain.cell_size=50", "observations.sigma=0.01")
     error = np.sqrt(np.mean((table["predicted_head"] - exact) ** 2)) / 0.01
     assert summary["mesh_refinements"] == 0 and 0.5 < summary["mesh_error"] / error < 2

@@ -200,7 +200,8 @@ def test_what_is_left_to_model_error_gets_its_exact_posterior(groups):
     joint, matrix, data = gb.Independent(of_m, of_a), rng.normal(size=(7, 7)), rng.normal(size=5)
     pair = ModelPair(linear(matrix[:, :3], of_m), linear(matrix, joint), joint)
     noise, stream = gb.Diagonal(np.zeros(5), 0.3), gb.Stream(0)
-    exact = gb.laplace(gb.Posterior(linear(matrix[:5], joint), joint, noise, data), groups).law
+    whole = gb.Posterior(linear(matrix[:5], joint), joint, noise, data)
+    exact = gb.laplace(whole, groups).law
 
     mean, patterns = linearised_error(pair, 5, joint.mean, groups)
     assert_close(
@@ -210,10 +211,9 @@ def test_what_is_left_to_model_error_gets_its_exact_posterior(groups):
     )
     widened = ErrorBudget(noise, mean, patterns).noise
     law = gb.laplace(gb.Posterior(linear(matrix[:5, :3], of_m), of_m, widened, data), groups).law
-    found, gather = conditioned(pair, noise, data, law, groups, stream), joint.layout.gather
+    found, gather = conditioned(whole, law, groups, stream), joint.layout.gather
     assert_close(gather(found.mean), gather(exact.mean), 1e-6)
-    draws = gather(found.deviations(stream, range(3000)))
-    assert_close(np.cov(draws.T), dense(joint.layout, exact.covariance), 0.08)
+    assert_close(*(dense(joint.layout, each.covariance) for each in (found.shape, exact)), 1e-6)
 
 
 def forecast_of(function, size, data, sigma, groups):

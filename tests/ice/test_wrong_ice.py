@@ -77,6 +77,29 @@ def test_with_stated_errors_the_flow_and_the_curves_fit_the_readings(twin, sampl
     assert low < 6e-7 / 2.140373e-7 < high and high / low < 8
 
 
+def test_a_rate_factor_that_is_far_off_is_named(twin):
+    invert = twin()
+    results = invert(
+        "ice.rate_factor=3e-5", f"prior.beta={{mean='{BETA}', sd=0.1, range=5000}}", status=3
+    )
+    assert "Check ice.rate_factor" in results.summary["failed_checks"][0]
+    few = invert("model_error={samples=10, glen_n={sd=0.05}}")
+    assert (few.posterior["rate_factor_sd_log"] < 0.701).all() and (
+        few.posterior["glen_n_sd"] < 0.0501
+    ).all()
+
+
+def test_a_speed_takes_the_learnt_error_of_its_component(twin):
+    invert = twin()
+    table = read_csv("velocities.csv")
+    vx = table["vx"] + 0.3 * np.sin(X / 150)
+    write_csv("velocities.csv", x=X, vx=vx, sigma=0.02)
+    both = [f"{{name='{name}', quantity='{name}', x={X[4]}}}" for name in ("vx", "speed")]
+    summary = invert(f"prediction=[{', '.join(both)}]").summary
+    assert summary["discrepancy"] > 3
+    assert summary["predictions"]["speed"] == pytest.approx(summary["predictions"]["vx"], rel=0.01)
+
+
 def test_the_bed_that_the_readings_imply_is_reported(twin):
     line = read_csv("flowline.csv")
     write_csv("deeper.csv", **line | {"bed": line["bed"] - 60})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,28 +12,61 @@ from geobayes.arrays import Array, Indices, Mask
 from geobayes.case.readings import Readings, rank_in_nest, site_numbers
 from geobayes.case.schema import Observations
 from geobayes.model_error.points import UNREAD, Points, labels
-from geobayes.model_error.unknowns import Noise
+from geobayes.model_error.unknowns import Link, Noise
+
+
+@dataclass(frozen=True)
+class Relative:
+    """A quantity whose error at the same place gives that of another. See `Link`."""
+
+    quantity: str
+    sign: float = 1.0
+    power: int = 0
+    at_start: bool = False  # whether it is taken at time 0, and not at the other's time
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """The readings come first, then the predictions and the candidates, and then the blanks.
+    """In turn: the readings, the predictions and the candidates, the blanks, and the relatives.
 
-    A blank is an empty cell of the table, in a row that has a place and a column that is read.
+    A blank is an empty cell of the table, in a row that has a place and a column that is read. A
+    relative stands beside a prediction or a candidate of a quantity that is not read.
     """
 
     readings: Readings
     further: int  # the number of predictions and candidates' readings
     blank_rows: Indices
     blank_quantity: NDArray[np.str_]
+    relatives: list[tuple[int, Relative]]  # each with its number among the `further` outputs
 
     @classmethod
-    def of(cls, readings: Readings, further: int, is_placed: Mask) -> Outputs:
+    def of(
+        cls,
+        readings: Readings,
+        further: NDArray[np.str_],
+        is_placed: Mask,
+        relatives: Mapping[str, Sequence[Relative]],
+    ) -> Outputs:
+        """`further` has the quantity of each of those, and `relatives` goes by that."""
         names = np.unique(readings.quantity)
         is_blank = np.tile(is_placed, (len(names), 1))
         is_blank[np.searchsorted(names, readings.quantity), readings.rows] = False
         which, rows = np.nonzero(is_blank)
-        return cls(readings, further, rows, names[which])
+        needed = [
+            (number, relative)
+            for number in np.flatnonzero(~np.isin(further, names)).tolist()
+            for relative in relatives.get(further[number], ())
+            if relative.quantity in names
+        ]
+        return cls(readings, len(further), rows, names[which], needed)
+
+    @property
+    def links(self) -> list[Link]:
+        first = self.predicted.stop + len(self.blank_rows)
+        return [
+            Link(self.predicted.start + number, source, relative.sign, relative.power)
+            for source, (number, relative) in enumerate(self.relatives, first)
+        ]
 
     @property
     def predicted(self) -> slice:
@@ -80,8 +114,9 @@ class Outputs:
     def noise(self, keys: Observations) -> Noise:
         """An output with no sd of its own takes the readings' median."""
         of_readings, count = self.readings.stated_noise(keys), len(self.readings.values)
-        sd = np.full(self.predicted.stop + len(self.blank_rows), np.median(of_readings.sd))
+        size = self.predicted.stop + len(self.blank_rows) + len(self.relatives)
+        sd = np.full(size, np.median(of_readings.sd))
         sd[:count] = of_readings.sd
         given = self.readings.sigmas(keys, self.blank_rows, self.blank_quantity)
-        sd[self.predicted.stop :][given > 0] = given[given > 0]
+        sd[self.cells[count:][given > 0]] = given[given > 0]
         return Noise(sd, of_readings.length, of_readings.time, of_readings.estimated)

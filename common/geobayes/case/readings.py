@@ -120,7 +120,7 @@ class Readings:
         estimated = frozenset(name for name, value in given.items() if value == "estimate")
         if estimated and len(self.values):
             length, time = spacings(self.points)
-            guess = {"sd": 0.05 * (np.std(self.values) or 1.0), "length": length, "time": time}
+            guess = {"sd": 0.05 * _spread(self.values), "length": length, "time": time}
             given |= {name: guess[name] for name in estimated}
         sd = self.white_noise(given["sd"]).sd()
         if given["length"] or given["time"]:
@@ -194,6 +194,13 @@ class Readings:
 
     def sizes(self) -> dict[str, int]:
         return {"readings": len(self.values), "dropped_readings": self.dropped}
+
+
+def _spread(values: Array) -> float:
+    """Their sd, without any that lie wildly far from the rest."""
+    distances = np.abs(values - np.median(values))
+    usual = np.quantile(distances, 0.8, method="lower")
+    return float(np.std(values[distances <= 20 * usual]) or np.std(values) or 1.0)
 
 
 def site_numbers(table: Table) -> Indices:

@@ -64,7 +64,7 @@ class Problem(ABC):
     code: Mapping[str, str] = {}  # what a script has changed, so that no other run resumes this one
     verbs: list[Purpose]  # those that the case is complete for
     is_uniform = False  # whether single values stand for the fields that the case infers
-    predicts_blanks = True  # the error samples of older checkpoints have no room for them
+    has_all_outputs = True  # the error samples of older checkpoints have no blanks or relatives
 
     has_default_mesh: bool  # only that may be refined
     mesh_advice: str  # how the user gets a finer one
@@ -95,7 +95,9 @@ class Problem(ABC):
         extent = outputs.readings.points.extent
         priors = [plan.unknown(comm, extent) for plan in self.uncertainty.inferred]
         noise = outputs.noise(observations)
-        return Unknowns(points, noise, [*filter(None, priors)], keys.discrepancy, keys.outliers)
+        return Unknowns(
+            points, noise, [*filter(None, priors)], keys.discrepancy, keys.outliers, outputs.links
+        )
 
     @property
     @abstractmethod

@@ -22,7 +22,7 @@ from geobayes.model_error.points import rms
 from geobayes.parallel.failure import on_root
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout
-from geobayes.report.mesh_error import SMALL, MeshReport
+from geobayes.report.mesh_error import SMALL_IN_SDS, SMALL_SHARE, MeshReport
 from geobayes.report.output import RunOutput
 
 MAX_REFINEMENTS = 3
@@ -96,8 +96,9 @@ class Meshes:
     def refine(self, error: Array, sigma: Array, signal: float) -> bool:
         """Moves to a finer mesh if the `error` calls for one. An unstated `sigma` is NaN."""
         problem, groups = self.problem, self._groups
-        unit = np.maximum(_unit(sigma, signal), LEAST_ERROR * signal / SMALL)
-        if groups.world.bcast(rms(error / unit) < SMALL) or not problem.has_default_mesh:
+        small = np.maximum(SMALL_IN_SDS * sigma, LEAST_ERROR * signal)
+        small[np.isnan(sigma)] = SMALL_SHARE * signal or np.inf
+        if groups.world.bcast(rms(error / small) < 1) or not problem.has_default_mesh:
             return False
         finer = self._second if self._ratio > 1 else self._remeshed(problem.finer_ratio)
         if finer is None or self._refinements == MAX_REFINEMENTS or finer.reaches is not None:

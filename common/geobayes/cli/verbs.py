@@ -275,7 +275,7 @@ class Job:
         off = {name: value for name, value in keys.NONE.items() if name not in keys.stated}
         settings = [f"model_error.{name}={json.dumps(value)}" for name, value in off.items()]
         problem = self._read(case, problem.verbs[0], settings)
-        problem.predicts_blanks = False
+        problem.has_all_outputs = False
         problem.notes.append(
             "An earlier version began this run, so it counts only the errors that the case states. "
             "Run it anew with --overwrite to count the others."
@@ -315,7 +315,8 @@ class Job:
             with self._timed("inference"), stopping.at_safe_points():
                 case = meshes.problem.case
                 method = Method(case, inversion, groups, mesh_error)
-                may_refine = method.mesh_error and meshes.problem.has_default_mesh
+                is_open = method.mesh_error and meshes.problem.has_default_mesh
+                may_refine = is_open and (fit := method.first_errors.fit) and fit.converged
                 if not (may_refine and meshes.refine(*_at_readings(method.first_errors))):
                     yield inversion, method
                     return

@@ -17,6 +17,7 @@ from geobayes.posterior import Posterior
 
 # A correct model fails each check in about this share of runs, or fewer.
 UNLIKELY = 1e-3
+MAX_CONFLICT = float(-special.ndtri(UNLIKELY / 2))  # prior sds
 # On the misfit: an ensemble fits less closely than the MAP, and model errors have heavy tails.
 SLACK = 1.25
 
@@ -68,7 +69,7 @@ def prior_conflict(
     worst = max(
         np.sqrt(layout.dot(departures[p.name], departures[p.name]) / p.size) for p in layout.parts
     )
-    passed = worst < -special.ndtri(UNLIKELY / 2)
+    passed = worst < MAX_CONFLICT
     if fit is not None and len(fit.eigenvalues):
         # The MAP's squared prior norm is a weighted sum of chi-squares (Laurent and Massart 2000).
         shares = fit.eigenvalues / (1 + fit.eigenvalues)

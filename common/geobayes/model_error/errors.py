@@ -96,7 +96,16 @@ class Errors:
         """Its patterns over the outputs, and the variance of each that they leave out."""
         if (discrepancy := self.learnt.discrepancy) is None:
             return np.zeros((0, len(self.signal))), np.zeros(len(self.signal))
-        return discrepancy.patterns(self.unknowns.points, self.signal, self.measurement().sd())
+        signal = self.signal
+        patterns, left = discrepancy.patterns(self.unknowns.points, signal, self.measurement().sd())
+        for link in self.unknowns.links:
+            source, target = signal[link.source], signal[link.target]
+            factor = link.sign * (
+                (source / target) ** link.power if source and target else not link.power
+            )
+            patterns[:, link.target] += factor * patterns[:, link.source]
+            left[link.target] += factor**2 * left[link.source]
+        return patterns, left
 
     @property
     def own_sd(self) -> Array:

@@ -102,7 +102,9 @@ def _after(errors: Errors, fit: Laplace, groups: Groups, mesh_error: MeshError |
     linearization = groups.attempt(lambda: errors.outputs.linearize(law.mean))
     values = groups.agree(linearization.value)
     is_negligible = (
-        errors.mesh_doubt > 0 and rms(errors.of_mesh[:count] / errors.noise_sd[:count]) < 0.02
+        fit.iterations <= 2
+        and errors.mesh_doubt > 0
+        and rms(errors.of_mesh[:count] / errors.noise_sd[:count]) < 0.02
     )
     if mesh_error and not _shared(groups, is_negligible):
         of_mesh, doubt = groups.agree(groups.attempt(lambda: mesh_error(law.mean, values)))

@@ -48,12 +48,27 @@ class UnknownPrior:
 
 
 @dataclass(frozen=True)
+class Link:
+    """An output that is never read takes its discrepancy from one of a quantity that is.
+
+    The factor between the two is `sign` (source / target)^`power`, with the outputs' values. That
+    is the derivative of a head by a drawdown, of a speed by a component, and so on.
+    """
+
+    target: int
+    source: int
+    sign: float
+    power: int
+
+
+@dataclass(frozen=True)
 class Unknowns:
     points: Points  # of all outputs
     noise: Noise
     priors: Sequence[UnknownPrior] = ()
     discrepancy: bool = False
     outliers: bool = False
+    links: Sequence[Link] = ()
 
     @property
     def has_hyperparameters(self) -> bool:

@@ -12,7 +12,7 @@ from scipy import special
 from geobayes.arrays import Array
 from geobayes.filters.ensemble import Ensemble
 from geobayes.filters.gmkf import Assimilation
-from geobayes.gaussian import Gaussian
+from geobayes.gaussian import Gaussian, with_factors
 from geobayes.inference.approximation_error import ErrorSampler, ModelPair
 from geobayes.inference.error_budget import Corrected, ErrorBudget
 from geobayes.inference.error_covariance import ApproximationError
@@ -113,11 +113,19 @@ class Estimate:
 
     def joint_of(self, pair: ModelPair, known_error: Array | float = 0.0) -> JointLaw:
         """Of all the accurate model's parameters. Its data are off by a further `known_error`."""
-        data, stream = self.posterior.data - known_error, self.stream.child("joint")
-        # Too few samples inflate the noise, but they play no part here.
-        errors = replace(self.errors, noise_inflation=1.0) if self.sampler else self.errors
-        noise = errors.unstated.noise.scaled(1 / self.posterior.likelihood_weight)
-        return conditioned(pair, noise, data, self.law, self.groups, stream, self.errors.held)
+        posterior, errors, stream = self.posterior, self.errors, self.stream.child("joint")
+        if pair.accurate is pair.simple:
+            return JointLaw(posterior.prior, self.law.mean, self.law, stream)
+        if self.sampler:  # too few samples inflate the noise, but they play no part here
+            errors = replace(errors, noise_inflation=1.0)
+        joint = replace(
+            posterior,
+            model=PartialModel(pair.accurate, len(posterior.data)),
+            prior=with_factors(pair.joint_prior, errors.estimated_priors),
+            noise=errors.unstated.noise,
+            data=posterior.data - known_error,
+        )
+        return conditioned(joint, self.law, self.groups, stream, errors.held)
 
     def regressed(self, name: str) -> tuple[Array, Array]:
         """The whole mean and sd of a sampled part, by regression. That needs no adjoint."""

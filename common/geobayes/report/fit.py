@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from geobayes.arrays import Mask
 from geobayes.case.outputs import Outputs
+from geobayes.case.readings import Readings
 from geobayes.report.estimate import Estimate
 
 
@@ -20,7 +22,9 @@ def fit_columns(outputs: Outputs, estimate: Estimate) -> dict[str, Any]:
         ):
             columns[name] = np.full(len(readings.table), np.nan)
             columns[name][outputs.rows[chosen]] = values[outputs.cells[chosen]]
-    is_outlier = np.isin(
-        np.arange(len(readings.table)), readings.rows[estimate.errors.learnt.outliers]
-    )
-    return columns | {"outlier": is_outlier.astype(int).astype(str).tolist()}
+    return columns | {"outlier": outlier_column(readings, estimate.errors.learnt.outliers)}
+
+
+def outlier_column(readings: Readings, outliers: Mask) -> list[str]:
+    has_one = np.isin(np.arange(len(readings.table)), readings.rows[outliers])
+    return has_one.astype(int).astype(str).tolist()

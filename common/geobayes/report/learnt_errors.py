@@ -11,19 +11,20 @@ from geobayes.model_error.points import rms
 from geobayes.report.estimate import Estimate
 from geobayes.report.output import RunOutput
 
-# A smooth error that makes up more of the signal than this has taken the model's place.
+# A learnt error that makes up more of the signal than this has taken the model's place.
 MAX_SWALLOWED = 0.5
 MAX_OUTLIER_SHARE = 0.1
 NAMED_OUTLIERS = 10
 
 
 def swallowed(estimate: Estimate) -> Check:
-    """The smooth part of the readings that only a learnt error explains, over their signal."""
+    """What only a learnt error explains of the readings, over their signal."""
     errors, fitted = estimate.errors, estimate.result.fitted
     smooth = errors.expected(errors.discrepancy[0], fitted)
     if (errors.learnt.length or errors.learnt.time) and errors.unknowns.noise.estimated:
         smooth += errors.budget.measurement.covariance(errors.weighted(fitted)[None])[0]
-    share = rms(smooth[errors.used]) / (errors.observed_signal or 1.0)
+    further = np.nan_to_num(errors.stated_sigma) * np.sqrt(max(errors.learnt.scale**2 - 1, 0.0))
+    share = rms(np.hypot(smooth, further)[errors.used]) / (errors.observed_signal or 1.0)
     return Check(share, share < MAX_SWALLOWED)
 
 
@@ -34,8 +35,8 @@ def add_learnt_errors(output: RunOutput, errors: Errors, readings: Readings, cau
     if errors.learnt.discrepancy:
         _add_discrepancy(output, errors, errors.learnt.discrepancy, causes)
     elif errors.unknowns.discrepancy:
-        output.say("good", "The stated errors explain the residuals, so no further one was learnt.")
-    _add_outliers(output, errors.learnt.outliers, readings)
+        output.say("good", "The residuals call for no error beyond the stated ones.")
+    add_outliers(output, errors.learnt.outliers, readings)
 
 
 def _add_hyperparameters(output: RunOutput, errors: Errors) -> None:
@@ -86,7 +87,7 @@ def _add_discrepancy(output: RunOutput, errors: Errors, found: Discrepancy, caus
     output.say("note", " ".join(sentences))
 
 
-def _add_outliers(output: RunOutput, outliers: Mask, readings: Readings) -> None:
+def add_outliers(output: RunOutput, outliers: Mask, readings: Readings) -> None:
     places = [readings.table.where(row) for row in np.unique(readings.rows[outliers])]
     output.summary["outliers"] = places
     if places:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from geobayes.report.output import RunOutput
 
-SMALL = 0.5  # an RMS error of this many sds of the noise, or percent of the signal
+SMALL_IN_SDS, SMALL_SHARE = 0.5, 0.01  # an RMS error is small beside the noise, or else the signal
 # Shares of the signal past which an error fails the run: on a default mesh; and on the user's own,
 # in an inversion, which allows for the error.
 MAX_SHARE_OF_DEFAULT, MAX_SHARE_COUNTED = 0.1, 0.5
@@ -47,7 +47,7 @@ def add_mesh_error(output: RunOutput, mesh: MeshReport | None, *, is_counted: bo
     unit = "sds of the noise" if mesh.has_sigma else "% of the signal"
     sentence = f"{refined} error is {mesh.size:.2g} {unit}, RMS."
     limit = MAX_SHARE_OF_DEFAULT if mesh.is_default else MAX_SHARE_COUNTED
-    if mesh.size < SMALL:
+    if mesh.size < (SMALL_IN_SDS if mesh.has_sigma else 100 * SMALL_SHARE):
         output.say("good", sentence)
     elif mesh.share > limit and mesh.size > 2 and (mesh.is_default or is_counted):
         output.say("bad", f"{sentence} That is too much to allow for. {mesh.advice}")

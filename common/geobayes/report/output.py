@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from geobayes.arrays import Array, Indices
+from geobayes.inference.checks import Check
 from geobayes.io.geo.geotiff import MapLayers
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class RunOutput:
     arrays: dict[str, Array] = field(default_factory=dict)  # by their path in result.h5
     summary: dict[str, Any] = field(default_factory=dict)
     verdict: list[tuple[Level, str]] = field(default_factory=list)
+    checks: dict[str, Check] = field(default_factory=dict)  # beside those of every inversion
     figures: dict[str, list[Sequence[str]]] = field(default_factory=dict)  # the report's tables
 
     chains: dict[str, dict[str, Array]] = field(default_factory=dict)  # by ArviZ's groups

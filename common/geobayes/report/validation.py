@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from geobayes.arrays import Array, Mask
 from geobayes.case.readings import Readings
 from geobayes.model_error.points import rms
 from geobayes.report.estimate import Estimate
+from geobayes.report.fit import outlier_column
+from geobayes.report.learnt_errors import add_outliers
 from geobayes.report.output import Chart, RunOutput
 from geobayes.report.plots import BLUE, GREY, RED
 
@@ -32,20 +34,26 @@ class HeldOut:
     mean: Array
     sd: Array
     converged: bool
+    outliers: Mask  # as the runs that saw them found. They are not scored
 
     @classmethod
     def of(cls, estimate: Callable[[Mask], Estimate], folds: Sequence[Mask]) -> HeldOut:
         mean, sd = np.full((2, len(folds[0])), np.nan)
-        converged = True
+        converged, votes = True, np.zeros(len(mean))
         for left_out in folds:
             found, chosen = estimate(left_out), np.flatnonzero(left_out)
             mean[chosen], sd[chosen] = found.fit.mean[chosen], found.fit.predictive_sd[chosen]
             converged &= found.converged
-        return cls(mean, sd, converged)
+            votes += found.errors.learnt.outliers
+        return cls(mean, sd, converged, votes > (len(folds) - 1) / 2)
+
+    @property
+    def scored(self) -> Mask:
+        return np.isfinite(self.mean) & ~self.outliers
 
     def scores(self, readings: Array) -> dict[str, float]:
         """The CRPS is the continuous ranked probability score of a Gaussian. Lower is better."""
-        scored = np.isfinite(self.mean)
+        scored = self.scored
         error, sd = (readings - self.mean)[scored], self.sd[scored]
         z = error / sd
         crps = sd * (
@@ -67,17 +75,15 @@ def validation_output(
     fold = np.select(folds, np.arange(1.0, len(folds) + 1), np.nan)
     for quantity in np.unique(readings.quantity):
         chosen = readings.quantity == quantity
-        for name, values in (
-            (f"predicted_{quantity}", found.mean),
-            (f"predictive_sd_{quantity}", found.sd),
-            ("left_out_in_run", fold),
-        ):
-            column = table[name] = np.full(len(readings.table), np.nan)
+        for name, values in (("predicted", found.mean), ("predictive_sd", found.sd)):
+            column = table[f"{name}_{quantity}"] = np.full(len(readings.table), np.nan)
             column[readings.rows[chosen]] = values[chosen]
+    table["left_out_in_run"] = np.full(len(readings.table), np.nan)
     table["left_out_in_run"][readings.rows] = fold
+    table["outlier"] = outlier_column(readings, found.outliers)
     output = RunOutput({"predicted.csv": table}, {}, [_chart(readings, found)])
 
-    scores, count = found.scores(readings.values), int(np.isfinite(fold).sum())
+    scores, count = found.scores(readings.values), int(found.scored.sum())
     rows = {"As in the case": scores}
     held_out: dict[str, Any] = {**scores, "by": by, "runs": len(folds), "readings": count}
     output.summary |= {"converged": found.converged, "cost": None, "held_out": held_out}
@@ -94,7 +100,9 @@ def validation_output(
         output.say("good", sentence)
     if not found.converged:
         output.say("bad", "A run did not converge. Use invert to see why.")
+    add_outliers(output, found.outliers, readings)
     if uniform:
+        uniform = replace(uniform, outliers=found.outliers)
         other = held_out["uniform"] = rows["Uniform properties"] = uniform.scores(readings.values)
         gain = "better than" if scores["crps"] < other["crps"] else "no better than"
         output.say(
@@ -114,7 +122,7 @@ def validation_output(
 
 
 def _chart(readings: Readings, found: HeldOut) -> Chart:
-    (scored,) = np.nonzero(np.isfinite(found.mean))
+    (scored,) = np.nonzero(found.scored)
     z = (readings.values - found.mean) / found.sd
     names = np.unique(readings.quantity[scored])
 

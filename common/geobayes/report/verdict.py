@@ -51,6 +51,10 @@ def add_verdict(
     found = run_checks(estimate, readings.neighbours)
     if all(check.passed for check in found.values()) and errors.unknowns.discrepancy:
         found |= _several_minima(estimate)
+    # A quantity that is far off is the likeliest cause of whatever else fails, so it comes first.
+    if not all(check.passed for check in output.checks.values()):
+        output.verdict = [entry for entry in later if entry[0] == "bad"]
+        later = [entry for entry in later if entry[0] != "bad"]
     failed = {name: check.value for name, check in found.items() if not check.passed}
     for complaint in complaints(failed, estimate, suspects):
         output.say("bad", complaint)
@@ -78,6 +82,7 @@ def add_verdict(
         )
     add_learnt_errors(output, errors, readings, suspects.of_error)
     output.verdict += later
+    found |= output.checks
 
     output.summary["failed_checks"] = output.failures
     failures = len(output.failures)
