@@ -2,6 +2,7 @@
 
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.ends import Speed, Velocity, WaterLevel
+from icesheet_inverse.model.flotation import Flotation
 from icesheet_inverse.model.flowline import Flowline
 from icesheet_inverse.model.glacier import Glacier
 from icesheet_inverse.model.section import Section
@@ -9,6 +10,7 @@ from icesheet_inverse.model.sensors import Sensors
 from icesheet_inverse.model.volume import Volume
 
 __all__ = [
+    "Flotation",
     "Flowline",
     "Glacier",
     "Section",

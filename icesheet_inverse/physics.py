@@ -2,18 +2,23 @@
 
     -div(2 eta D - p I) = rho g,    div u = 0,    D = sym grad u
 
-The two laws come first. A Glacier takes them as arguments, and these are its defaults. Each term
-after them returns its integrand in the weak form, with test functions v and q.
+The laws come first. A Glacier takes one for sliding and one for flow as arguments. Each term after
+them returns its integrand in the weak form, with test functions v and q.
 """
 
+import functools
+import inspect
 from collections.abc import Callable
 
+import numpy as np
 import ufl
 from ufl.algorithms import expand_derivatives
 from ufl.algorithms.analysis import extract_constants
 from ufl.core.expr import Expr
 
-ICE_DENSITY = 910.0  # kg/m^3
+from geobayes.arrays import Array
+
+ICE_DENSITY = 910.0  # kg/m^3, by default
 SEA_WATER_DENSITY = 1028.0  # kg/m^3
 GRAVITY = 9.81  # m/s^2
 # Added to the square of a strain rate in 1/a, or of a speed in m/a. It keeps a power law finite at
@@ -21,8 +26,12 @@ GRAVITY = 9.81  # m/s^2
 FLOOR = 1e-12
 # An uncertain Glen exponent leaves the strain rate at this stress unchanged, in Pa.
 PIVOT_STRESS = 1e5
+# Added to the effective pressure, in Pa, so that a law with a limit stays smooth at flotation.
+LEAST_PRESSURE = 1.0
+SECONDS_A_YEAR = 365.25 * 86400
 
-type SlidingLaw = Callable[[Expr, Expr], Expr]
+# Of the speed and beta; and of the effective pressure, if it has an argument of that name.
+type SlidingLaw = Callable[..., Expr]
 type FlowLaw = Callable[[Expr, Expr, Expr | float], Expr]
 
 
@@ -37,6 +46,57 @@ def linear_sliding(speed: Expr, beta: Expr) -> Expr:
         tau, the drag in Pa. It acts against the sliding, and must not fall as u rises.
     """
     return ufl.exp(beta) * speed
+
+
+def weertman_sliding(
+    speed: Expr, beta: Expr, *, m: float = 3, reference_speed: float = 100
+) -> Expr:
+    """W = exp(beta) u0 (u / u0)^(1/m). At the reference speed u0, in m/a, it is the linear law."""
+    if m == 1:
+        return linear_sliding(speed, beta)
+    return ufl.exp(beta) * reference_speed * (speed / reference_speed) ** (1 / m)
+
+
+def budd_sliding(speed: Expr, beta: Expr, effective_pressure: Expr, **weertman: float) -> Expr:
+    """tau = W N / (1 MPa), with Weertman's drag W and the effective pressure N in Pa."""
+    return weertman_sliding(speed, beta, **weertman) * effective_pressure / 1e6
+
+
+def coulomb_sliding(
+    speed: Expr,
+    beta: Expr,
+    effective_pressure: Expr,
+    *,
+    limit: float = 0.5,
+    m: float = 3,
+    reference_speed: float = 100,
+) -> Expr:
+    """tau = W / (1 + (W / (C N))^m)^(1/m): Weertman's drag W, up to the `limit` C times N."""
+    drag = weertman_sliding(speed, beta, m=m, reference_speed=reference_speed)
+    return drag / (1 + (drag / (limit * (effective_pressure + LEAST_PRESSURE))) ** m) ** (1 / m)
+
+
+def at_pressure(law: SlidingLaw, effective_pressure: Expr) -> SlidingLaw:
+    """The law as a function of the speed and beta alone."""
+    if not needs_pressure(law):
+        return law
+    return functools.partial(law, effective_pressure=effective_pressure)
+
+
+def needs_pressure(law: SlidingLaw) -> bool:
+    return "effective_pressure" in inspect.signature(law).parameters
+
+
+def rate_factor_at(celsius: Array) -> Array:
+    """A for n = 3, in Pa^-3 / a, at a temperature relative to the melting point.
+
+    It follows Arrhenius's law, with the values that Cuffey and Paterson's Physics of Glaciers
+    recommends: 3.5e-25 Pa^-3 / s at -10 degrees, and 60 kJ/mol below that and 115 above.
+    """
+    energy = np.where(celsius < -10, 60e3, 115e3)
+    return (
+        3.5e-25 * SECONDS_A_YEAR * np.exp(-energy / 8.314 * (1 / (273.15 + celsius) - 1 / 263.15))
+    )
 
 
 def glen_flow(strain_rate: Expr, log_rate_factor: Expr, n: Expr | float) -> Expr:
@@ -81,8 +141,8 @@ def incompressibility(u: Expr, q: Expr) -> Expr:
     return -q * ufl.div(u)
 
 
-def weight(v: Expr) -> Expr:
-    return ICE_DENSITY * GRAVITY * v[len(v) - 1]
+def weight(v: Expr, density: Expr) -> Expr:
+    return density * GRAVITY * v[len(v) - 1]
 
 
 def drag_over_speed(law: SlidingLaw, sliding: Expr, beta: Expr) -> Expr:

@@ -27,6 +27,12 @@ from geobayes.report.estimate import Estimate
 from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
 from icesheet_inverse.case.geometry import build_ice, places_in
+from icesheet_inverse.case.laws import (
+    effective_pressure_of,
+    rate_factor_of,
+    require_coulomb_grip,
+    sliding_law_of,
+)
 from icesheet_inverse.case.predictions import further_sensors
 from icesheet_inverse.case.schema import RATE_FACTOR_RANGES, RATE_FACTOR_SD, IceCase
 from icesheet_inverse.case.survey import Survey
@@ -36,15 +42,18 @@ from icesheet_inverse.model.ends import Speed, Velocity
 from icesheet_inverse.model.glacier import Glacier
 from icesheet_inverse.model.moving_bed import BED_CHANGE
 from icesheet_inverse.model.sensors import QUANTITIES, Sensors
-from icesheet_inverse.physics import PIVOT_STRESS, FlowLaw, SlidingLaw, glen_flow, linear_sliding
+from icesheet_inverse.physics import (
+    FlowLaw,
+    SlidingLaw,
+    glen_flow,
+    linear_sliding,
+    needs_pressure,
+)
 from icesheet_inverse.report.implied import implied_bed
 from icesheet_inverse.report.output import Reporter
 
 # Beta is a logarithm, so a value past this is a drag coefficient given in its place.
 MAX_BETA = 40.0
-# Strain rates at 100 kPa, in 1/a. Real ice lies between 1e-4 and 1, and a rate factor
-# given per second falls below the lower limit.
-PLAUSIBLE_STRAIN_RATES = (1e-7, 1e5)
 # By dimension. A mesh up to this size is measured against a finer one, and any other against a
 # coarser one.
 MAX_UNKNOWNS_FOR_FINER = {2: 30_000, 3: 6000}
@@ -74,6 +83,10 @@ class IceProblem(Problem):
                 "laws": pickle.dumps((sliding_law, flow_law), protocol=0).decode("latin-1")
             }
         self.case = case = load_case(IceCase, path, overrides)
+        if sliding_law is linear_sliding:
+            self.sliding_law = sliding_law_of(case.sliding)
+        elif case.sliding.law not in ("linear", "none"):
+            raise InputError(f"{path}: sliding.law: this script has its own law. Remove the key.")
         self.notes = []
         with blaming(path):
             self.frame = frame = frame_of(case, case.geometry)
@@ -106,7 +119,8 @@ class IceProblem(Problem):
         self.mesh_advice = f"For a finer mesh, raise geometry.cells from {cells}."
         with blaming(self._path):
             quantities = self._quantities()
-            self.rate_factor = self._rate_factor(quantities["rate_factor"])
+            self.rate_factor = rate_factor_of(case.ice, quantities["rate_factor"].places)
+            self.effective_pressure = effective_pressure_of(case.sliding, quantities["beta"].places)
             self.drag_coefficient = self._drag_coefficient(quantities["beta"])
             errors = case.model_error
             if errors.rate_factor is None:
@@ -180,17 +194,6 @@ class IceProblem(Problem):
         ]
         return {quantity.key: quantity for quantity in quantities}
 
-    def _rate_factor(self, quantity: Quantity) -> Array:
-        ice = self.case.ice
-        values = evaluate(ice.rate_factor, "ice.rate_factor", quantity.places, positive=True)
-        strain_rate = float(np.median(values)) * PIVOT_STRESS**ice.glen_n
-        if not PLAUSIBLE_STRAIN_RATES[0] <= strain_rate <= PLAUSIBLE_STRAIN_RATES[1]:
-            raise InputError(
-                f"ice.rate_factor: gives a strain rate of {strain_rate:.2g} a year at 100 kPa, far "
-                f"from that of ice. Its unit is Pa^-{ice.glen_n:g} per year, not per second."
-            )
-        return values
-
     def _drag_coefficient(self, beta: Quantity) -> Array | None:
         """exp(beta), as [sliding] states it."""
         keys = self.case.sliding
@@ -226,6 +229,8 @@ class IceProblem(Problem):
                 "sliding: nothing holds the ice back, as it has no drag anywhere. Give it some, or "
                 'give its edge a velocity or "divide".'
             )
+        if case.sliding.law == "coulomb" and not _is_held_without_drag(ice):
+            require_coulomb_grip(case.sliding, ice, self.effective_pressure)
         return verbs
 
     def _take_notes(self) -> None:
@@ -238,6 +243,12 @@ class IceProblem(Problem):
                 )
             ]
             self.notes.append(f"Ice floats, and has no drag, within {' and '.join(spans)} m.")
+            if shift := float(np.abs(self.ice.raised).max().round(2)):
+                self.notes.append(f"It keeps its thickness, and is shifted by up to {shift:.3g} m.")
+        if needs_pressure(self.sliding_law) and self.effective_pressure is None:
+            sea = self.ice.sea
+            less = f", less the pressure of a sea at level {sea.water_level:g}" if sea else ""
+            self.notes.append(f"The effective pressure is the weight of the ice{less}.")
         if self.survey and self.case.observations:
             self.notes += self.survey.readings.notes(self.case.observations.one_sigma)
             self.notes += self.survey.notes
@@ -276,6 +287,7 @@ class IceProblem(Problem):
             glen_n=self.case.ice.glen_n,
             rate_factor=self.rate_factor,
             sliding_law=self.sliding_law,
+            effective_pressure=self.effective_pressure,
             flow_law=self.flow_law,
             frozen=self.frozen,
             comm=comm,

@@ -15,6 +15,7 @@ from geobayes.io.geo.crs import Frame
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.model.flowline import Flowline
 from icesheet_inverse.model.volume import BARE
+from icesheet_inverse.physics import rate_factor_at
 
 MIN_ALONG, MAX_ALONG = 100, 3200  # cells along a flowline
 MIN_ACROSS = 20  # cells along either axis of 3-D ice
@@ -141,6 +142,8 @@ def _fields(
         (case.prior.beta.mean if case.prior else None, "prior.beta.mean", np.positive),
         (keys.width, "geometry.width", np.log),
         (case.ice.rate_factor, "ice.rate_factor", np.log),
+        (case.ice.temperature, "ice.temperature", lambda celsius: np.log(rate_factor_at(celsius))),
+        (case.sliding.effective_pressure, "sliding.effective_pressure", _softened_log),
     ]
     logs = [log(read(field, key, on_base)) for field, key, log in others if field is not None]
     if line is not None and line.width is not None and keys.width is None:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from geobayes import InputError
-from geobayes.arrays import Array
-from geobayes.case.fields import evaluate
+from geobayes.arrays import Array, Mask
+from geobayes.case.fields import evaluate, probe
 from geobayes.case.maps import is_vector, line_of
 from geobayes.case.places import Places
 from geobayes.errors import blaming
@@ -22,6 +22,7 @@ from icesheet_inverse.case.schema import EndTable, Geometry, IceCase, SideTable
 from icesheet_inverse.case.velocity_maps import raster_axes
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import End, Speed, Velocity
+from icesheet_inverse.model.flotation import Flotation
 from icesheet_inverse.model.flowline import Flowline
 from icesheet_inverse.model.footprint import Grid
 from icesheet_inverse.model.section import Section
@@ -107,7 +108,12 @@ def _section(case: IceCase, flowline: Flowline, frame: Frame, cells: list[int]) 
         if isinstance(end, EndTable):
             ends[name] = end.front() or Speed(end.speed if isinstance(end.speed, float) else 0.0)
     along, through = cells
-    section = Section.of(flowline, (along, through), **ends)
+    x, track = np.linspace(flowline.x[0], flowline.x[-1], along + 1), flowline.track
+    columns = Places({"x": x}, frame=frame, along_line=track.at(x) if track else None)
+    floating = _floating(case.geometry, columns)
+    section = Section.of(
+        flowline, (along, through), **ends, density=case.ice.density, floating=floating
+    )
     if case.geometry.width is None:
         return section
     places = places_in(section, section.base_points, frame)
@@ -150,7 +156,8 @@ def _sampled_flowline(keys: Geometry, frame: Frame) -> Flowline:
             f"geometry.flowline: the surface rises by {rise:.0f} m along it, so it seems drawn "
             "upstream. Set geometry.reverse = true; or false, to take it as it is."
         )
-    return dataclasses.replace(line, track=track)
+    measured = None if keys.thickness is None else line.thickness
+    return dataclasses.replace(line, track=track, measured_thickness=measured)
 
 
 def _resampled(keys: Geometry, line: Flowline, count: int, frame: Frame) -> Flowline:
@@ -165,7 +172,8 @@ def _resampled(keys: Geometry, line: Flowline, count: int, frame: Frame) -> Flow
     is_kept[[0, -1]] = True
     bed = np.where(is_kept, np.interp(x, line.x, line.bed), bed)
     surface = np.where(is_kept, np.interp(x, line.x, line.surface), surface)
-    return dataclasses.replace(line, x=x, bed=bed, surface=surface)
+    measured = None if keys.thickness is None else surface - bed
+    return dataclasses.replace(line, x=x, bed=bed, surface=surface, measured_thickness=measured)
 
 
 def _pixel_size(name: str, field: object, track: Track, frame: Frame) -> float:
@@ -194,7 +202,17 @@ def _volume(case: IceCase, frame: Frame, cells: list[int]) -> Volume:
                 places = columns.subset(on_side[has_ice])
                 velocity[has_ice] = _side_velocity(side, f"sides.{name}", places)
             sides[name] = Velocity(*velocity.T)
-    return Volume.over(footprint, bed, surface, cells[2], sides)
+    measured = None if keys.thickness is None else surface - bed
+    flotation = Flotation(case.ice.density, measured, _floating(keys, columns))
+    return Volume.over(footprint, bed, surface, cells[2], sides, flotation)
+
+
+def _floating(keys: Geometry, columns: Places) -> Mask | None:
+    """Where a mask has no value, the ice is grounded."""
+    if keys.floating is None:
+        return None
+    sample = probe(keys.floating, "geometry.floating", columns)
+    return ~sample.lacking & (sample.values > 0.5)
 
 
 def _side_velocity(side: SideTable, key: str, places: Places) -> Array:

@@ -56,6 +56,10 @@ class Geometry(Keys):
     width: Length | None = key(
         "A field, in m: of a flowline's valley, from wall to wall. It adds the walls' drag", None
     )
+    floating: Annotated[FieldValue, measured("")] | None = key(
+        "A field: the ice floats where it is over 0.5. By default, where the water would lift it",
+        None,
+    )
     periodic: Annotated[
         Annotated[bool, Tag("<flag>")] | Annotated[Literal["x", "y"], Tag("<word>")],
         one_of('true, false, "x" or "y"', flag=bool, word=str),
@@ -109,7 +113,7 @@ class _CutOrFront(Keys):
     """Subclasses add the keys of a cut through the ice."""
 
     water_level: Metres | None = key("m. The ice ends at a front in water", None)
-    water_density: Annotated[float, Field(gt=ICE_DENSITY, lt=1500), measured("kg/m3")] | None = key(
+    water_density: Annotated[float, Field(gt=500, lt=1500), measured("kg/m3")] | None = key(
         f"kg/m³. By default {SEA_WATER_DENSITY:g}", None
     )
 
@@ -179,10 +183,24 @@ class Sides(Keys):
 
 class Ice(Keys):
     glen_n: float = key("Glen's exponent, from 1 to 6", ge=1, le=6)
-    rate_factor: FieldValue = key(
+    rate_factor: FieldValue | None = key(
         "A field, in Pa⁻ⁿ a⁻¹. One that gives a strain rate outside 1e-7 to 1e5 a⁻¹ at 100 kPa is "
-        "refused as a slip of units"
+        "refused as a slip of units",
+        None,
     )
+    temperature: Annotated[FieldValue, measured("")] | None = key(
+        "In place of `rate_factor`, for n = 3: a field in °C, relative to the melting point", None
+    )
+    density: Annotated[float, Field(ge=300, le=1000), measured("kg/m3")] = key("kg/m³", ICE_DENSITY)
+
+    @pydantic.model_validator(mode="after")
+    def _one_rheology(self) -> Self:
+        if self.rate_factor is None and self.temperature is None:
+            raise ValueError("rate_factor is missing. Add it, or temperature")
+        self.require_one("rate_factor", "temperature")
+        if self.temperature is not None and self.glen_n != 3:
+            raise ValueError("temperature gives the rate factor for glen_n = 3. Give rate_factor")
+        return self
 
     @pydantic.field_validator("rate_factor", mode="before")
     @classmethod
@@ -191,7 +209,21 @@ class Ice(Keys):
 
 
 class Sliding(Keys):
-    law: Literal["linear", "none"] = key('`"none"` freezes the bed', "linear")
+    law: Literal["linear", "weertman", "budd", "coulomb", "none"] = key(
+        'See [the laws](ice.md#sliding-laws). `"none"` freezes the bed', "linear"
+    )
+    m: float = key("The exponent of a law that is not linear", 3.0, ge=1, le=20)
+    reference_speed: Annotated[Positive, measured("m/a")] = key(
+        "m/a. At this speed, Weertman's law equals the linear one", 100.0
+    )
+    effective_pressure: Annotated[FieldValue, measured("Pa")] | None = key(
+        'A field in Pa, for `"budd"` and `"coulomb"`. By default, the weight of the ice less the '
+        "sea's pressure",
+        None,
+    )
+    friction_limit: float = key(
+        'For `"coulomb"`: the greatest drag, over the effective pressure', 0.5, gt=0, le=10
+    )
     beta: Annotated[FieldValue, measured("")] | None = key(
         "A field: the natural logarithm of the drag coefficient", None
     )
@@ -201,6 +233,14 @@ class Sliding(Keys):
 
     @pydantic.model_validator(mode="after")
     def _one_coefficient(self) -> Self:
+        power = {"m", "reference_speed"}
+        unused = {
+            "weertman": {"effective_pressure", "friction_limit"},
+            "budd": {"friction_limit"},
+            "coulomb": set(),
+        }.get(self.law, power | {"effective_pressure", "friction_limit"})
+        if idle := unused & self.model_fields_set:
+            raise ValueError(f'law = "{self.law}" has no {min(idle)}. Remove it, or change the law')
         given = (self.beta is not None) + (self.drag_coefficient is not None)
         if given > 1:
             raise ValueError("give beta or drag_coefficient, but not both")
@@ -332,7 +372,9 @@ class IceCase(Case):
     )
     sides: Sides = key("Likewise, of 3-D ice", Sides.model_construct())
     ice: Ice = key("Its rheology")
-    sliding: Sliding = key("What `forward` solves with", Sliding.model_construct())
+    sliding: Sliding = key(
+        "The law; and the beta that `forward` solves with", Sliding.model_construct()
+    )
     observations: IceObservations | None = key(
         "Surface velocities. Without them, `forward` predicts at every column", None
     )

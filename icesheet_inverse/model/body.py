@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.mesh.extrusion import Extrusion
 from geobayes.mesh.nodes import NodeMesh
-from icesheet_inverse.model.ends import End
+from icesheet_inverse.model.ends import End, WaterLevel
+from icesheet_inverse.model.flotation import sea_of
 from icesheet_inverse.model.footprint import Footprint
 from icesheet_inverse.model.track import Track
+from icesheet_inverse.physics import GRAVITY, ICE_DENSITY
 
 _ROUND_OFF = 1e-6  # m
 
@@ -26,6 +28,22 @@ class IceBody(Extrusion):
     ends: dict[str, End | None]
     width: Array | None = None
     track: Track | None = None
+    density: float = ICE_DENSITY  # kg/m^3
+    raised: Array | float = 0.0  # how far each column's surface was moved up, to float
+
+    @property
+    def sea(self) -> WaterLevel | None:
+        """The water at its fronts; with none, a sea at level 0, unless that drowns the surface."""
+        is_above = (self.surface[self.covered] > 0).all()
+        return sea_of(self.ends) or (WaterLevel(0.0) if is_above else None)
+
+    @property
+    def effective_pressure(self) -> Array:
+        """The weight of each column less the sea's pressure at its base, in Pa."""
+        sea, load = self.sea, self.density * self.thickness
+        if sea:
+            load = load - sea.water_density * np.maximum(sea.water_level - self.base, 0.0)
+        return GRAVITY * np.maximum(load, 0.0)
 
     @property
     def base_points(self) -> Array:

@@ -14,7 +14,7 @@ from geobayes.fem.forms import dof_count
 from geobayes.mesh.domain import edge_keys
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import Speed, Velocity
-from icesheet_inverse.physics import GRAVITY, ICE_DENSITY
+from icesheet_inverse.physics import GRAVITY
 
 BASE, SURFACE, FIRST_SIDE = 1, 2, 3  # the sides follow in the order of IceBody.ends
 # Where divides meet at over this angle, they form a corner, in which the ice cannot move.
@@ -124,7 +124,7 @@ class VelocityConditions:
         z = ice.body.points[self._vertices[above], -1]
         share = np.minimum((z - ice.base[columns]).mean(axis=1) / thickness, 1.0)
         base, thickening = (ice.slopes(values, columns) for values in (ice.base, ice.thickness))
-        driving = ICE_DENSITY * GRAVITY * thickness * np.linalg.norm(base + thickening, axis=1)
+        driving = ice.density * GRAVITY * thickness * np.linalg.norm(base + thickening, axis=1)
         sliding_share = self._shear_profile(1 - share, np.maximum(driving, MIN_STRESS))
 
         # The foot of a node's line may be on another rank.

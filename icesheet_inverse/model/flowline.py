@@ -32,6 +32,7 @@ class Flowline:
         periodic: Whether the two ends match, up to a vertical shift.
         width: Of the valley at each point, from wall to wall, in m. It adds the walls' drag.
         track: Its course on the map, along which x is the distance.
+        measured_thickness: At each point, in m, if it was given. Floating ice keeps that.
     """
 
     x: Array
@@ -40,6 +41,7 @@ class Flowline:
     periodic: bool = False
     width: Array | None = None
     track: Track | None = None
+    measured_thickness: Array | None = None
 
     def __post_init__(self) -> None:
         if not (len(self.x) == len(self.bed) == len(self.surface) >= 2):
@@ -82,13 +84,15 @@ class Flowline:
         line = cls.of_profile(
             x[rows], bed[rows], surface[rows], periodic, table.path, lambda i: table.where(rows[i])
         )
-        width = None
+        is_used = (x >= line.x[0]) & (x <= line.x[-1])
+        used, width, thickness = rows[is_used[rows]], None, None
         if "width" in table:
-            is_used = (x >= line.x[0]) & (x <= line.x[-1])
             width = table.numbers("width")
             table.require((width > 0) | ~is_used, "width", "is not above zero. Correct it")
-            width = width[rows][is_used[rows]]
-        return dataclasses.replace(line, width=width, track=track)
+            width = width[used]
+        if "thickness" in table:  # beside a bed, it may have gaps
+            thickness = table.numbers("thickness")[used]
+        return dataclasses.replace(line, width=width, track=track, measured_thickness=thickness)
 
     @classmethod
     def of_profile(

@@ -53,14 +53,13 @@ class Glacier:
         glen_n: The flow law's exponent n.
         rate_factor: Its A, in Pa^-n / a: a number, or one for each node of `ice.body`.
         sliding_law: The drag in Pa, as a UFL function of the sliding speed and beta. See
-            `physics.linear_sliding`.
+            `physics.linear_sliding`. It may also take an `effective_pressure`.
+        effective_pressure: In Pa: a number, or one for each node of `ice.bed`. By default, the
+            weight of the ice less the sea's pressure.
         flow_law: The viscosity in Pa a, as a UFL function of the strain rate, ln A and n. See
             `physics.glen_flow`.
         frozen: Whether grounded ice sticks to its bed.
         comm: The ranks that share the mesh.
-
-    Attributes:
-        drag_over_speed: The sliding law for arrays of speed and beta, in Pa a/m.
     """
 
     def __init__(
@@ -70,6 +69,7 @@ class Glacier:
         glen_n: float,
         rate_factor: ArrayLike,
         sliding_law: physics.SlidingLaw = physics.linear_sliding,
+        effective_pressure: ArrayLike | None = None,
         flow_law: physics.FlowLaw = physics.glen_flow,
         frozen: bool = False,
         comm: MPI.Intracomm = MPI.COMM_SELF,
@@ -79,7 +79,15 @@ class Glacier:
         self.ice, self.glen_n, self.frozen = ice, glen_n, frozen
         self.log_rate_factor = np.broadcast_to(np.log(rate_factor), ice.body.size)
         self.sliding_law, self.flow_law = sliding_law, flow_law
-        self.drag_over_speed = Pointwise(functools.partial(physics.drag_over_speed, sliding_law), 2)
+        self._given_pressure = effective_pressure
+        if effective_pressure is None:
+            effective_pressure = ice.effective_pressure[ice.footprint.node_columns]
+        self._pressure = np.broadcast_to(effective_pressure, ice.bed.size).astype(float)
+
+        def drag_over_speed(speed: Expr, beta: Expr, pressure: Expr) -> Expr:
+            return physics.drag_over_speed(physics.at_pressure(sliding_law, pressure), speed, beta)
+
+        self._drag_over_speed = Pointwise(drag_over_speed, 3)
         viscosity, typical = Pointwise(flow_law, 3), self.log_rate_factor.mean()
         self.mesh = ice.body.to_dolfinx(comm)
         cell, self.dimension = self.mesh.basix_cell(), ice.body.dimension
@@ -96,6 +104,16 @@ class Glacier:
         column, level = ice.column_and_level.T
         self._bed_node_of_vertex = np.where(level == 0, ice.bed.node_of_vertex[column], -1)
         self._models: dict[tuple[Part, ...], tuple[ResidualModel, Equations]] = {}
+
+    def drag_over_speed(self, speed: Array, beta: Array, places: Array | None = None) -> Array:
+        """The sliding law for arrays, in Pa a/m; and then its slopes in the `speed` and in `beta`.
+
+        Their last axis goes by `places` on the bed, or by column.
+        """
+        pressure = self._pressure[self.ice.bed.node_of_vertex]
+        if places is not None:
+            pressure = self.ice.footprint.interpolation(places) @ pressure
+        return self._drag_over_speed(speed, beta, pressure)[:3]
 
     def equations(
         self, drag_factor: ArrayLike = 1.0, base_beta: ArrayLike = 0.0, *, vary_n: bool = False
@@ -127,7 +145,9 @@ class Glacier:
         if ice.width is not None:
             width = self._field(ice.width, ice.column_and_level[:, 0])
             body += physics.wall_drag(u, v, width, viscosity)
-        residual = (body + physics.weight(v)) * ufl.dx(degree=4)
+        residual = (
+            body + physics.weight(v, dolfinx.fem.Constant(mesh, float(ice.density)))
+        ) * ufl.dx(degree=4)
         residual += physics.sealed_base(u, p, v, q, normal) * self.ds(BASE, degree=7)
 
         grounded = ~ice.afloat[ice.footprint.node_columns]
@@ -135,11 +155,14 @@ class Glacier:
         # The factor is linear between the grounded nodes, and may be zero.
         factor = self._field(np.multiply(drag_factor, grounded), self._bed_node_of_vertex)
         whole_beta = beta + ufl.ln((factor + 1e-30) / (contact + 1e-30))
-        traction = physics.basal_drag(u, v, normal, self.sliding_law, whole_beta)
+        law = physics.at_pressure(
+            self.sliding_law, self._field(self._pressure, self._bed_node_of_vertex)
+        )
+        traction = physics.basal_drag(u, v, normal, law, whole_beta)
         drag = contact * traction * self.ds(BASE, degree=7)
 
         for tag, end in enumerate(ice.ends.values(), FIRST_SIDE):
-            density, levels = outside_load(end, ice.surface)
+            density, levels = outside_load(end, ice.surface, float(ice.density))
             level = self._field(levels, ice.column_and_level[:, 0])
             load = physics.hydrostatic_load(
                 v, dolfinx.fem.Constant(mesh, density), level, z, normal
@@ -182,7 +205,8 @@ class Glacier:
             condensed = CondensedModel(full, equations.drag, self.conditions.base_dofs, condense_at)
             model = _SharedRheology(condensed) if len(layout.parts) > 1 else condensed
         if len(quadrature.drag_places):
-            model = BasalDrag(model, self.ice, quadrature.drag_places, self.drag_over_speed)
+            law = functools.partial(self.drag_over_speed, places=quadrature.drag_places)
+            model = BasalDrag(model, self.ice, quadrature.drag_places, law)
         return Observation(model, quadrature.weights, sensors)
 
     def _on_other_bed(
@@ -193,6 +217,7 @@ class Glacier:
             glen_n=self.glen_n,
             rate_factor=np.exp(self.log_rate_factor),
             sliding_law=self.sliding_law,
+            effective_pressure=self._given_pressure,
             flow_law=self.flow_law,
             comm=layout.comm,
         )
@@ -249,7 +274,7 @@ class Glacier:
             equations.state,
             conditions.constraints,
             "symmetric",
-            start=physics.ICE_DENSITY * physics.GRAVITY * depth[:, 0] * is_pressure,
+            start=ice.density * physics.GRAVITY * depth[:, 0] * is_pressure,
             stokes=Stokes(equations.viscosity, conditions.line_of_dofs, 2 * ice.layers + 1),
         )
 

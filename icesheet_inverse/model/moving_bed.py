@@ -9,6 +9,7 @@ from geobayes import Layout, Linearization, Model
 from geobayes.arrays import Array
 from geobayes.model import by_differences
 from icesheet_inverse.model.body import IceBody
+from icesheet_inverse.model.ends import WaterLevel
 
 BED_CHANGE = "bed_change"  # the name of the parameter: how far the bed lies above the flowline's
 THINNEST = 0.1  # the share of its thickness that a column keeps, however high the bed
@@ -41,9 +42,10 @@ class MovingBed(Model):
         ice, parts = self._ice, self.layout.split(parameters)
         at_nodes = np.broadcast_to(self._bed.gather(parts[BED_CHANGE]), ice.bed.size)
         rise = at_nodes[ice.bed.node_of_vertex]
-        # Floating ice ends where the water puts it, and a tip stays a tip.
-        rise = np.minimum(rise, (1 - THINNEST) * ice.thickness) * ~ice.afloat * (ice.thickness > 0)
-        moved = dataclasses.replace(ice, base=ice.base + rise)
+        rise = np.minimum(rise, (1 - THINNEST) * ice.thickness) * (ice.thickness > 0)  # a tip stays
+        # A floating column thins by as much, and settles at its new height.
+        sinks = rise * ice.afloat * (1 - ice.density / (ice.sea or WaterLevel(0.0)).water_density)
+        moved = dataclasses.replace(ice, base=ice.base + rise - sinks, surface=ice.surface - sinks)
         return self._solve(moved, self._others, self._others.join(parts))
 
     def linearize(self, parameters: Array) -> Linearization:

@@ -1,5 +1,7 @@
 """From velocities at points to what sensors and predictions read."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 
@@ -8,7 +10,6 @@ from geobayes.arrays import Array
 from geobayes.parallel.layout import own_slice, sum_over
 from geobayes.parallel.prolongation import selection
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.pointwise import Pointwise
 from icesheet_inverse.model.sensors import Sensors
 
 BETA = "beta"  # the name of the sliding law's parameter
@@ -39,7 +40,13 @@ class BasalDrag(_Reading):
     Those outputs are at the bed below `places`, one axis after another. `coefficient` is c.
     """
 
-    def __init__(self, inner: Model, ice: IceBody, places: Array, coefficient: Pointwise) -> None:
+    def __init__(
+        self,
+        inner: Model,
+        ice: IceBody,
+        places: Array,
+        coefficient: Callable[[Array, Array], Array],
+    ) -> None:
         super().__init__(inner, inner.data_size)
         self._coefficient = coefficient
         self._outputs = np.arange(-ice.body.dimension * len(places), 0).reshape(-1, len(places))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from geobayes.arrays import Array
-from geobayes.errors import InputError, blaming
+from geobayes.arrays import Array, Mask
+from geobayes.errors import InputError
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.ends import End, Speed, WaterLevel, lift
+from icesheet_inverse.model.ends import End, Speed, WaterLevel
+from icesheet_inverse.model.flotation import Flotation, float_ice
 from icesheet_inverse.model.flowline import Flowline
 from icesheet_inverse.model.footprint import Grid
+from icesheet_inverse.physics import ICE_DENSITY
 
 
 class Section(IceBody):
@@ -25,6 +27,8 @@ class Section(IceBody):
         ends: What lies beyond each end, by its name.
         width: Of the valley at each column, in m, if its walls hold the ice back.
         track: The flowline's course on the map, if it has one.
+        density: Of the ice, in kg/m^3.
+        raised: How far each column's surface was moved up so that it floats, in m.
     """
 
     @classmethod
@@ -35,6 +39,8 @@ class Section(IceBody):
         *,
         upstream: End | None = None,
         downstream: End | None = None,
+        density: float = ICE_DENSITY,
+        floating: Mask | None = None,
     ) -> Section:
         """Meshes a flowline with evenly spaced columns.
 
@@ -44,6 +50,8 @@ class Section(IceBody):
             upstream: What lies beyond the lowest x: a Speed, a WaterLevel, "divide", "overburden"
                 or "free". It is needed if the ice has thickness there and is not periodic.
             downstream: Likewise, beyond the highest x.
+            density: Of the ice, in kg/m^3.
+            floating: Whether each column floats. By default those do that the water would lift.
 
         Returns:
             The ice, with its floating part raised to flotation.
@@ -56,15 +64,18 @@ class Section(IceBody):
         if flowline.periodic:
             base[-1] = surface[-1] - (surface[0] - base[0])
 
-        afloat = np.zeros(len(x), bool)
         ends = {"upstream": upstream, "downstream": downstream}
         for (name, end), thickness in zip(ends.items(), flowline.thickness[[0, -1]], strict=True):
             _check_end(name, end, flowline, thickness)
-            if isinstance(end, WaterLevel):
-                with blaming(f"ends.{name}"):
-                    afloat |= lift(end, name, footprint, base, surface)
+        measured = flowline.measured_thickness
+        flotation = Flotation(
+            density, None if measured is None else np.interp(x, flowline.x, measured), floating
+        )
+        afloat, raised = float_ice(flotation, footprint, base, surface, ends, "ends")
         width = None if flowline.width is None else np.interp(x, flowline.x, flowline.width)
-        return cls(footprint, base, surface, cells[1], afloat, ends, width, flowline.track)
+        return cls(
+            footprint, base, surface, cells[1], afloat, ends, width, flowline.track, density, raised
+        )
 
     @property
     def x(self) -> Array:

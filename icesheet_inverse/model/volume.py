@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from geobayes.arrays import Array
-from geobayes.errors import InputError, blaming
+from geobayes.errors import InputError
 from geobayes.mesh.domain import Domain, edge_keys
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.ends import End, Velocity, WaterLevel, lift
+from icesheet_inverse.model.ends import End, Velocity, WaterLevel
+from icesheet_inverse.model.flotation import Flotation, float_ice
 from icesheet_inverse.model.flowline import MAX_THICKNESS, PERIODIC_MISMATCH
 from icesheet_inverse.model.footprint import Footprint, Grid
 
@@ -38,6 +39,8 @@ class Volume(IceBody):
         afloat: Whether each column floats.
         ends: What lies beyond each side, by its name.
         width, track: None. Only a flowline has these.
+        density: Of the ice, in kg/m^3.
+        raised: How far each column's surface was moved up so that it floats, in m.
     """
 
     @classmethod
@@ -54,6 +57,7 @@ class Volume(IceBody):
         east: End | None = None,
         south: End | None = None,
         north: End | None = None,
+        flotation: Flotation | None = None,
     ) -> Volume:
         """Ice over a rectangle, on an even grid.
 
@@ -70,12 +74,13 @@ class Volume(IceBody):
             east: Likewise, beyond the highest x.
             south: Beyond the lowest y.
             north: Beyond the highest y.
+            flotation: The ice's density, and how it floats. By default, `Flotation()`.
 
         Returns:
             The ice, with its floating part raised to flotation.
         """
         sides = {"west": west, "east": east, "south": south, "north": north}
-        return cls.over(rectangle(x, y, cells, periodic), bed, surface, cells[2], sides)
+        return cls.over(rectangle(x, y, cells, periodic), bed, surface, cells[2], sides, flotation)
 
     @classmethod
     def over(
@@ -85,6 +90,7 @@ class Volume(IceBody):
         surface: Elevation,
         layers: int,
         sides: Mapping[str, End | None] | None = None,
+        flotation: Flotation | None = None,
     ) -> Volume:
         """Ice over any triangulation.
 
@@ -94,6 +100,7 @@ class Volume(IceBody):
             surface: Likewise.
             layers: The number of cells through the thickness.
             sides: What lies beyond each named edge that has ice, as for `Volume.of`.
+            flotation: The ice's density, and how it floats. By default, `Flotation()`.
 
         Returns:
             The ice, with its floating part raised to flotation.
@@ -113,14 +120,14 @@ class Volume(IceBody):
             _match_sides(footprint, seam, base, top)
         top = np.where(top - base < BARE, base, top)
 
-        afloat = np.zeros(len(base), bool)
         for name in footprint.edges:
             is_periodic = any(name in seam for seam in footprint.seams.values())
             _check_side(name, ends.get(name), is_periodic, (top - base)[footprint.side(name)].max())
-            if isinstance(water := ends.get(name), WaterLevel):
-                with blaming(f"sides.{name}"):
-                    afloat |= lift(water, name, footprint, base, top)
-        return cls(footprint, base, top, layers, afloat, ends)
+        flotation = flotation or Flotation()
+        afloat, raised = float_ice(flotation, footprint, base, top, ends, "sides")
+        return cls(
+            footprint, base, top, layers, afloat, ends, density=flotation.density, raised=raised
+        )
 
 
 def rectangle(

@@ -13,7 +13,7 @@ from geobayes.report.plots import BLUE, GREEN, GREY, RED, band, legend, readings
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.section import Section
 from icesheet_inverse.model.sensors import QUANTITIES
-from icesheet_inverse.physics import GRAVITY, ICE_DENSITY
+from icesheet_inverse.physics import GRAVITY
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -58,7 +58,7 @@ def drag(section: Section, fields: dict[str, Array]) -> Chart:
         else:
             axes.plot(km, mean, color=BLUE, label="basal drag")
         driving = (
-            -ICE_DENSITY * GRAVITY * section.thickness * np.gradient(section.surface, section.x)
+            -section.density * GRAVITY * section.thickness * np.gradient(section.surface, section.x)
         )
         axes.plot(km, driving / 1000, ":", color=GREY, label="driving stress")
         _along_flow(axes, section, "kPa")

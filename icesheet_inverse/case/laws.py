@@ -1,0 +1,74 @@
+"""From a case file's [ice] and [sliding] to its rate factor, its sliding law and their fields."""
+
+import functools
+
+import numpy as np
+
+from geobayes import InputError
+from geobayes.arrays import Array
+from geobayes.case.fields import evaluate
+from geobayes.case.places import Places
+from icesheet_inverse import physics
+from icesheet_inverse.case.schema import Ice, Sliding
+from icesheet_inverse.model.body import IceBody
+
+# Strain rates at 100 kPa, in 1/a. Real ice lies between 1e-4 and 1, and a rate factor
+# given per second falls below the lower limit.
+PLAUSIBLE_STRAIN_RATES = (1e-7, 1e5)
+COLDEST = -100.0  # degrees Celsius
+
+
+def rate_factor_of(keys: Ice, places: Places) -> Array:
+    """In Pa^-n / a."""
+    if keys.temperature is not None:
+        celsius = evaluate(keys.temperature, "ice.temperature", places, low=COLDEST, high=0.0)
+        return physics.rate_factor_at(celsius)
+    assert keys.rate_factor is not None
+    values = evaluate(keys.rate_factor, "ice.rate_factor", places, positive=True)
+    strain_rate = float(np.median(values)) * physics.PIVOT_STRESS**keys.glen_n
+    if not PLAUSIBLE_STRAIN_RATES[0] <= strain_rate <= PLAUSIBLE_STRAIN_RATES[1]:
+        raise InputError(
+            f"ice.rate_factor: gives a strain rate of {strain_rate:.2g} a year at 100 kPa, far "
+            f"from that of ice. Its unit is Pa^-{keys.glen_n:g} per year, not per second."
+        )
+    return values
+
+
+def sliding_law_of(keys: Sliding) -> physics.SlidingLaw:
+    power = {"m": keys.m, "reference_speed": keys.reference_speed}
+    laws: dict[str, physics.SlidingLaw] = {
+        "weertman": functools.partial(physics.weertman_sliding, **power),
+        "budd": functools.partial(physics.budd_sliding, **power),
+        "coulomb": functools.partial(physics.coulomb_sliding, limit=keys.friction_limit, **power),
+    }
+    return laws.get(keys.law, physics.linear_sliding)
+
+
+def effective_pressure_of(keys: Sliding, places: Places) -> Array | None:
+    """In Pa, if the case gives it."""
+    if keys.effective_pressure is None:
+        return None
+    return evaluate(keys.effective_pressure, "sliding.effective_pressure", places, low=0.0)
+
+
+def require_coulomb_grip(keys: Sliding, ice: IceBody, effective_pressure: Array | None) -> None:
+    """For ice that only its drag holds back: the mean driving stress must be under the limit."""
+    pressure = (
+        ice.effective_pressure
+        if effective_pressure is None
+        else effective_pressure[ice.bed.node_of_vertex]
+    )
+    cells, sizes = ice.covered_cells, ice.bed.measures(ice.covered_cells)
+    limit = keys.friction_limit * np.average(
+        (pressure * ~ice.afloat)[cells].mean(axis=1), weights=sizes
+    )
+    slopes = ice.footprint.gradients(ice.surface, cells)
+    weights = (
+        ice.density * physics.GRAVITY * ice.thickness[cells].mean(axis=1) * sizes / sizes.sum()
+    )
+    if (driving := float(np.linalg.norm(weights @ slopes))) >= limit:
+        raise InputError(
+            f"sliding: Coulomb friction holds at most {limit / 1000:.3g} kPa, but the slope drives "
+            f"the ice with {driving / 1000:.3g} kPa. Raise friction_limit or effective_pressure, "
+            "or give the ice an edge that holds it."
+        )

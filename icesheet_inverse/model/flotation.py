@@ -1,0 +1,109 @@
+"""Where the ice floats, and at what height."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from geobayes.arrays import Array, Mask
+from geobayes.errors import InputError, blaming
+from icesheet_inverse.model.ends import End, WaterLevel
+from icesheet_inverse.model.footprint import Footprint
+from icesheet_inverse.physics import ICE_DENSITY
+
+# Ice within this height of floating floats, in m. Surveys cannot tell the difference.
+FLOTATION_MARGIN = 1.0
+
+
+@dataclass(frozen=True)
+class Flotation:
+    """How the ice meets the water at its fronts.
+
+    Attributes:
+        density: Of the ice, in kg/m^3.
+        thickness: The measured one of each column, in m. A floating column keeps it, and is
+            shifted up or down. Without it, or where it is NaN, the surface says how thick that is.
+        floating: Whether each column floats. By default those do that the water would lift. With
+            no front, such ice floats in a sea at level 0.
+    """
+
+    density: float = ICE_DENSITY
+    thickness: Array | None = None
+    floating: Mask | None = None
+
+
+def float_ice(
+    flotation: Flotation,
+    footprint: Footprint,
+    base: Array,
+    surface: Array,
+    ends: Mapping[str, End | None],
+    table: str,
+) -> tuple[Mask, Array]:
+    """Moves `base` and `surface` to flotation, in place. `table` names the ends in errors.
+
+    Returns:
+        Whether each column floats, and how far its surface was raised, in m.
+    """
+    fronts = {name: end for name, end in ends.items() if isinstance(end, WaterLevel)}
+    afloat, given = np.zeros(len(base), bool), surface.copy()
+    for name, water in fronts.items():
+        with blaming(f"{table}.{name}"):
+            if water.water_density <= flotation.density:
+                raise InputError("the water must be denser than the ice. Correct water_density.")
+            reached = _reached(water, name, footprint, base, surface)
+        if flotation.floating is None:
+            draught = (water.water_level - base) * water.water_density / flotation.density
+            above_flotation = surface - base - draught
+            _settle(flotation, water, reached & (above_flotation < 0), base, surface)
+            afloat |= reached & (above_flotation <= FLOTATION_MARGIN)
+    if flotation.floating is not None:
+        afloat, water = flotation.floating & (surface > base), sea_of(ends) or WaterLevel(0.0)
+        with blaming("geometry.floating"):
+            _require_freeboard(water, footprint, afloat, surface)
+        _settle(flotation, water, afloat, base, surface)
+    return afloat, surface - given
+
+
+def sea_of(ends: Mapping[str, End | None]) -> WaterLevel | None:
+    """The lowest water at any front."""
+    waters = [end for end in ends.values() if isinstance(end, WaterLevel)]
+    return min(waters, key=lambda water: water.water_level, default=None)
+
+
+def _reached(
+    water: WaterLevel, side: str, footprint: Footprint, base: Array, surface: Array
+) -> Mask:
+    """The columns whose base is under this water, and joined to its front."""
+    is_deep, cells = base < water.water_level, footprint.mesh.cells
+    pairs = np.column_stack([cells.ravel(), np.roll(cells, 1, axis=1).ravel()])
+    pairs = pairs[is_deep[pairs].all(axis=1)]
+    links = sparse.coo_array((np.ones(len(pairs)), pairs.T), (len(base), len(base)))
+    basin = csgraph.connected_components(links, directed=False)[1]
+    reached = is_deep & np.isin(basin, basin[footprint.side(side)])
+    _require_freeboard(water, footprint, reached, surface)
+    return reached
+
+
+def _require_freeboard(water: WaterLevel, footprint: Footprint, wet: Mask, surface: Array) -> None:
+    if (sunken := wet & (surface <= water.water_level)).any():
+        place = zip(footprint.names, footprint.points[sunken.argmax()], strict=True)
+        raise InputError(
+            f"the surface at {', '.join(f'{name} = {value:g}' for name, value in place)} is not "
+            "above water_level. Lower the level, or end the domain at the ice front."
+        )
+
+
+def _settle(
+    flotation: Flotation, water: WaterLevel, chosen: Mask, base: Array, surface: Array
+) -> None:
+    submerged = flotation.density / water.water_density
+    # It can be no thicker than the sea floor allows.
+    thickness = np.minimum(surface - base, (surface - water.water_level) / (1 - submerged))[chosen]
+    if flotation.thickness is not None:
+        measured = flotation.thickness[chosen]
+        thickness = np.where(measured > 0, measured, thickness)
+    base[chosen] = water.water_level - submerged * thickness
+    surface[chosen] = base[chosen] + thickness
