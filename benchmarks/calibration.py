@@ -19,7 +19,10 @@ VALLEY = (
     "{name='drawdown', quantity='drawdown', x=1800, y=900}]"
 )
 COARSE = ["domain.cell_size=170", "domain.refine=false", WATER]
-BED = "model_error={samples=60, bed={sd=15, range=3000}}"
+BED = [
+    "geometry.cells=[20, 2]",
+    "model_error={samples=60, method='prior', bed={sd=15, range=3000}}",
+]
 
 # The application, its example, the number of trials, and changes to the example.
 RUNS = {
@@ -31,7 +34,8 @@ RUNS = {
         60,
         ["geometry.cells=[20, 2]", "model_error.samples=100", ICE],
     ),
-    "bed": ("icesheet", "slab", 100, ["geometry.cells=[20, 2]", BED, "model_error.method=prior"]),
+    "bed": ("icesheet", "slab", 100, [*BED, "model_error.rate_factor=exact"]),
+    "bed-and-rate": ("icesheet", "slab", 100, BED),
     "valley": (
         "aquifer",
         "valley",

@@ -31,6 +31,7 @@ from icesheet_inverse.case.laws import (
     effective_pressure_of,
     rate_factor_of,
     require_coulomb_grip,
+    require_held,
     sliding_law_of,
 )
 from icesheet_inverse.case.predictions import further_sensors
@@ -120,7 +121,9 @@ class IceProblem(Problem):
         with blaming(self._path):
             quantities = self._quantities()
             self.rate_factor = rate_factor_of(case.ice, quantities["rate_factor"].places)
-            self.effective_pressure = effective_pressure_of(case.sliding, quantities["beta"].places)
+            self.effective_pressure = effective_pressure_of(
+                case.sliding, quantities["beta"].places, self.ice
+            )
             self.drag_coefficient = self._drag_coefficient(quantities["beta"])
             errors = case.model_error
             if errors.rate_factor is None:
@@ -229,7 +232,8 @@ class IceProblem(Problem):
                 "sliding: nothing holds the ice back, as it has no drag anywhere. Give it some, or "
                 'give its edge a velocity or "divide".'
             )
-        if case.sliding.law == "coulomb" and not _is_held_without_drag(ice):
+        has_ends = any(ice.ends.values())
+        if case.sliding.law == "coulomb" and not (has_ends or _is_held_without_drag(ice)):
             require_coulomb_grip(case.sliding, ice, self.effective_pressure)
         return verbs
 
@@ -244,10 +248,12 @@ class IceProblem(Problem):
             ]
             self.notes.append(f"Ice floats, and has no drag, within {' and '.join(spans)} m.")
             if shift := float(np.abs(self.ice.raised).max().round(2)):
-                self.notes.append(f"It keeps its thickness, and is shifted by up to {shift:.3g} m.")
+                self.notes.append(f"Its surface is shifted by up to {shift:.3g} m, to flotation.")
         if needs_pressure(self.sliding_law) and self.effective_pressure is None:
             sea = self.ice.sea
-            less = f", less the pressure of a sea at level {sea.water_level:g}" if sea else ""
+            less = ""
+            if sea and (self.ice.base < sea.water_level).any():
+                less = f", less the pressure of a sea at level {sea.water_level:g}"
             self.notes.append(f"The effective pressure is the weight of the ice{less}.")
         if self.survey and self.case.observations:
             self.notes += self.survey.readings.notes(self.case.observations.one_sigma)
@@ -307,7 +313,15 @@ class IceProblem(Problem):
             solve = glacier.velocity_solver(reporter.points, self.drag_coefficient, None)
         else:
             solve = glacier.velocity_solver(reporter.points, None, np.log(self.drag_coefficient))
-        return lambda: reporter.of_forward_run(solve())
+
+        def run() -> RunOutput:
+            velocity = solve()
+            if needs_pressure(self.sliding_law):
+                with blaming(self._path):
+                    require_held(velocity)
+            return reporter.of_forward_run(velocity)
+
+        return run
 
     def gauge(self, output: RunOutput) -> tuple[Array, Array, float]:
         table, survey = output.tables["predicted.csv"], self.survey

@@ -7,7 +7,7 @@ import numpy as np
 
 from geobayes import InputError
 from geobayes.arrays import Array, Mask
-from geobayes.case.fields import evaluate, probe
+from geobayes.case.fields import evaluate
 from geobayes.case.maps import is_vector, line_of
 from geobayes.case.places import Places
 from geobayes.errors import blaming
@@ -110,7 +110,7 @@ def _section(case: IceCase, flowline: Flowline, frame: Frame, cells: list[int]) 
     along, through = cells
     x, track = np.linspace(flowline.x[0], flowline.x[-1], along + 1), flowline.track
     columns = Places({"x": x}, frame=frame, along_line=track.at(x) if track else None)
-    floating = _floating(case.geometry, columns)
+    floating = _floating(case.geometry, columns, np.interp(x, flowline.x, flowline.thickness))
     section = Section.of(
         flowline, (along, through), **ends, density=case.ice.density, floating=floating
     )
@@ -203,16 +203,16 @@ def _volume(case: IceCase, frame: Frame, cells: list[int]) -> Volume:
                 velocity[has_ice] = _side_velocity(side, f"sides.{name}", places)
             sides[name] = Velocity(*velocity.T)
     measured = None if keys.thickness is None else surface - bed
-    flotation = Flotation(case.ice.density, measured, _floating(keys, columns))
+    flotation = Flotation(case.ice.density, measured, _floating(keys, columns, surface - bed))
     return Volume.over(footprint, bed, surface, cells[2], sides, flotation)
 
 
-def _floating(keys: Geometry, columns: Places) -> Mask | None:
-    """Where a mask has no value, the ice is grounded."""
+def _floating(keys: Geometry, columns: Places, thickness: Array) -> Mask | None:
     if keys.floating is None:
         return None
-    sample = probe(keys.floating, "geometry.floating", columns)
-    return ~sample.lacking & (sample.values > 0.5)
+    places = dataclasses.replace(columns, spare=thickness < BARE)
+    remedy = "Give 0 for grounded ice, and 1 for floating"
+    return evaluate(keys.floating, "geometry.floating", places, remedy=remedy) > 0.5
 
 
 def _side_velocity(side: SideTable, key: str, places: Places) -> Array:

@@ -16,6 +16,8 @@ from icesheet_inverse.model.body import IceBody
 # given per second falls below the lower limit.
 PLAUSIBLE_STRAIN_RATES = (1e-7, 1e5)
 COLDEST = -100.0  # degrees Celsius
+LEAST_PEAK_PRESSURE = 1000.0  # Pa; a field that stays under this was given in kPa or MPa
+MAX_SPEED = 1e5  # m/a; twice that of the fastest surge
 
 
 def rate_factor_of(keys: Ice, places: Places) -> Array:
@@ -44,15 +46,34 @@ def sliding_law_of(keys: Sliding) -> physics.SlidingLaw:
     return laws.get(keys.law, physics.linear_sliding)
 
 
-def effective_pressure_of(keys: Sliding, places: Places) -> Array | None:
-    """In Pa, if the case gives it."""
+def effective_pressure_of(keys: Sliding, places: Places, ice: IceBody) -> Array | None:
+    """In Pa, if the case gives it. Only grounded ice needs a value."""
     if keys.effective_pressure is None:
         return None
-    return evaluate(keys.effective_pressure, "sliding.effective_pressure", places, low=0.0)
+    key, grounded = "sliding.effective_pressure", ice.covered & ~ice.afloat
+    needed = np.flatnonzero(grounded[ice.footprint.node_columns])
+    values = np.zeros(ice.bed.size)
+    if len(needed):
+        values[needed] = evaluate(keys.effective_pressure, key, places.subset(needed), low=0.0)
+        if values.max() < LEAST_PEAK_PRESSURE:
+            raise InputError(
+                f"{key}: is at most {values.max():g} Pa, which could hold no ice. Give it in Pa, "
+                'or with its unit, as "1 MPa".'
+            )
+    return values
+
+
+def require_held(speeds: Array) -> None:
+    """Under a law with a limit, ice that nothing holds is stopped only by round-off."""
+    if (fastest := float(np.nanmax(np.abs(speeds)))) > MAX_SPEED:
+        raise InputError(
+            f"sliding: the bed cannot hold the ice, which would move at {fastest:.2g} m/a. Raise "
+            "effective_pressure, or Coulomb's friction_limit; or hold the ice at an edge."
+        )
 
 
 def require_coulomb_grip(keys: Sliding, ice: IceBody, effective_pressure: Array | None) -> None:
-    """For ice that only its drag holds back: the mean driving stress must be under the limit."""
+    """For endless ice that only drag holds back: the limit must exceed the driving stress."""
     pressure = (
         ice.effective_pressure
         if effective_pressure is None

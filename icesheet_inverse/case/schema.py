@@ -189,7 +189,8 @@ class Ice(Keys):
         None,
     )
     temperature: Annotated[FieldValue, measured("")] | None = key(
-        "In place of `rate_factor`, for n = 3: a field in °C, relative to the melting point", None
+        "In place of `rate_factor`, for n = 3: a field in °C, relative to the melting point",
+        None,
     )
     density: Annotated[float, Field(ge=300, le=1000), measured("kg/m3")] = key("kg/m³", ICE_DENSITY)
 

@@ -33,9 +33,18 @@ class IceBody(Extrusion):
 
     @property
     def sea(self) -> WaterLevel | None:
-        """The water at its fronts; with none, a sea at level 0, unless that drowns the surface."""
-        is_above = (self.surface[self.covered] > 0).all()
+        """The water at its fronts. With none, a sea at level 0, if that is under all the surface.
+
+        Periodic ice has no true elevation, and so no such sea.
+        """
+        is_above = (self.surface[self.covered] > 0).all() and not self.footprint.seams
         return sea_of(self.ends) or (WaterLevel(0.0) if is_above else None)
+
+    @property
+    def base_share(self) -> Array:
+        """The share of a thinning by which the base rises. A floating surface sinks by the rest."""
+        water = self.sea or WaterLevel(0.0)
+        return np.where(self.afloat, self.density / water.water_density, 1.0)
 
     @property
     def effective_pressure(self) -> Array:

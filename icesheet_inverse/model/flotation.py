@@ -15,6 +15,8 @@ from icesheet_inverse.physics import ICE_DENSITY
 
 # Ice within this height of floating floats, in m. Surveys cannot tell the difference.
 FLOTATION_MARGIN = 1.0
+# Firn and the geoid put a shelf some 10 m off flotation. A shift past this, in m, is a mistake.
+MAX_SHIFT = 100.0
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ def float_ice(
             reached = _reached(water, name, footprint, base, surface)
         if flotation.floating is None:
             draught = (water.water_level - base) * water.water_density / flotation.density
-            above_flotation = surface - base - draught
+            measured = np.inf if flotation.thickness is None else flotation.thickness
+            above_flotation = np.fmin(surface - base, measured) - draught
             _settle(flotation, water, reached & (above_flotation < 0), base, surface)
             afloat |= reached & (above_flotation <= FLOTATION_MARGIN)
     if flotation.floating is not None:
@@ -64,7 +67,14 @@ def float_ice(
         with blaming("geometry.floating"):
             _require_freeboard(water, footprint, afloat, surface)
         _settle(flotation, water, afloat, base, surface)
-    return afloat, surface - given
+    raised = surface - given
+    if abs(raised[worst := int(np.abs(raised).argmax())]) > MAX_SHIFT:
+        raise InputError(
+            f"geometry: to float, the surface at {_place(footprint, worst)} would move by "
+            f"{raised[worst]:.0f} m. Correct the thickness or the water's level; and give any "
+            "geometry.floating as 0 for grounded ice, and 1 for floating."
+        )
+    return afloat, raised
 
 
 def sea_of(ends: Mapping[str, End | None]) -> WaterLevel | None:
@@ -89,11 +99,15 @@ def _reached(
 
 def _require_freeboard(water: WaterLevel, footprint: Footprint, wet: Mask, surface: Array) -> None:
     if (sunken := wet & (surface <= water.water_level)).any():
-        place = zip(footprint.names, footprint.points[sunken.argmax()], strict=True)
         raise InputError(
-            f"the surface at {', '.join(f'{name} = {value:g}' for name, value in place)} is not "
-            "above water_level. Lower the level, or end the domain at the ice front."
+            f"the surface at {_place(footprint, int(sunken.argmax()))} is not above water_level. "
+            "Lower the level, or end the domain at the ice front."
         )
+
+
+def _place(footprint: Footprint, column: int) -> str:
+    place = zip(footprint.names, footprint.points[column], strict=True)
+    return ", ".join(f"{name} = {value:g}" for name, value in place)
 
 
 def _settle(
@@ -104,6 +118,6 @@ def _settle(
     thickness = np.minimum(surface - base, (surface - water.water_level) / (1 - submerged))[chosen]
     if flotation.thickness is not None:
         measured = flotation.thickness[chosen]
-        thickness = np.where(measured > 0, measured, thickness)
+        thickness = np.where(np.isnan(measured), thickness, measured)
     base[chosen] = water.water_level - submerged * thickness
     surface[chosen] = base[chosen] + thickness

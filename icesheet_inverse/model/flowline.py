@@ -90,8 +90,12 @@ class Flowline:
             width = table.numbers("width")
             table.require((width > 0) | ~is_used, "width", "is not above zero. Correct it")
             width = width[used]
-        if "thickness" in table:  # beside a bed, it may have gaps
-            thickness = table.numbers("thickness")[used]
+        if "thickness" in table:
+            given = table.numbers("thickness")[used]
+            # Beside a bed it may have gaps, and a 0 where there is ice is one.
+            if (is_known := (given > 0) | (line.thickness == 0)).any():
+                known = np.fmax(given[is_known], 0.0)
+                thickness = np.interp(line.x, line.x[is_known], known, left=np.nan, right=np.nan)
         return dataclasses.replace(line, width=width, track=track, measured_thickness=thickness)
 
     @classmethod

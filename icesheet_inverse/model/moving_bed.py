@@ -9,7 +9,6 @@ from geobayes import Layout, Linearization, Model
 from geobayes.arrays import Array
 from geobayes.model import by_differences
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.ends import WaterLevel
 
 BED_CHANGE = "bed_change"  # the name of the parameter: how far the bed lies above the flowline's
 THINNEST = 0.1  # the share of its thickness that a column keeps, however high the bed
@@ -44,7 +43,7 @@ class MovingBed(Model):
         rise = at_nodes[ice.bed.node_of_vertex]
         rise = np.minimum(rise, (1 - THINNEST) * ice.thickness) * (ice.thickness > 0)  # a tip stays
         # A floating column thins by as much, and settles at its new height.
-        sinks = rise * ice.afloat * (1 - ice.density / (ice.sea or WaterLevel(0.0)).water_density)
+        sinks = rise * (1 - ice.base_share)
         moved = dataclasses.replace(ice, base=ice.base + rise - sinks, surface=ice.surface - sinks)
         return self._solve(moved, self._others, self._others.join(parts))
 

@@ -106,7 +106,7 @@ class Reporter:
         bed.draws[BETA] = estimate.draws(draws)[BETA].mapped(self._at_columns)
         self._add_implied(output, implied, sliding)
         if bed_rise:
-            rise, bed.fields["bed_sd"] = (self._at_columns(a) for a in bed_rise)
+            rise, bed.fields["bed_sd"] = (self._at_columns(a) * ice.base_share for a in bed_rise)
             bed.fields["bed"] = ice.base + rise
             plan = next(plan for plan in implied.plans if plan.name == BED_CHANGE)
             # The mean of the sds is at least the sd of the mean.

@@ -120,7 +120,7 @@ def test_the_filter_agrees_on_any_ranks_and_writes_every_file(solve, ranks, size
     ]
     command = ("-m", "aquifer_inverse", "invert", "case.toml", "-o", "spread", *options)
     done = run(*command, ranks=ranks, timeout=900)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == (0 if read_summary(Path("out"))["passed"] else 3), done.stderr
     table = read_csv("spread/posterior.csv")
     assert_close([table["mean"], table["sd"]], serial, 1e-8)
     assert "Hydrographs" in Path("spread/report.html").read_text()

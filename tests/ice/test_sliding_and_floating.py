@@ -8,7 +8,7 @@ from glaciers import slab
 
 import geobayes as gb
 from geobayes.fem import matern
-from icesheet_inverse import Glacier, Section, Sensors, physics
+from icesheet_inverse import Flowline, Glacier, Section, Sensors, physics
 from icesheet_inverse.model.flotation import FLOTATION_MARGIN
 from icesheet_inverse.problem import IceProblem
 from support import TWO_RANKS_AT_MOST, write_csv
@@ -137,6 +137,7 @@ def test_the_rate_factor_of_temperate_and_of_cold_ice():
     ("setting", "words"),
     [
         ("sliding={law='coulomb', beta=6, effective_pressure=5e4}", "holds at most 25 kPa"),
+        ("sliding={law='budd', beta=6, effective_pressure=1}", "Give it in Pa"),
         ("sliding.m=3", 'law = "linear" has no m'),
         ("sliding={law='weertman', beta=6, friction_limit=0.3}", "has no friction_limit"),
         ("ice.temperature=-5", "exactly one of rate_factor, temperature"),
@@ -148,4 +149,41 @@ def test_the_rate_factor_of_temperate_and_of_cold_ice():
 def test_what_cannot_be_is_refused(command, setting, words):
     tilt()
     status, _, errors = command("check", "case.toml", settings=[setting])
+    assert status == 2 and words in errors, errors
+
+
+def test_ice_that_runs_away_over_a_bumpy_bed_is_refused(command):
+    x = np.linspace(0, 1e4, 21)
+    surface = 1000 - x * np.tan(np.radians(1))
+    write_csv("flowline.csv", x=x, surface=surface, bed=surface - 250 + np.sin(x * np.pi / 5000))
+    law = ["sliding={law='coulomb', beta=6, effective_pressure=5e4}", "ice.glen_n=3"]
+    status, _, errors = command(
+        "forward", "case.toml", "-o", "out", settings=[*law, "ice.rate_factor=1e-16"]
+    )
+    assert status == 2 and "cannot hold the ice" in errors, errors
+
+
+def test_periodic_ice_near_sea_level_bears_its_whole_weight():
+    x = np.array([0.0, 1e4])
+    ice = Section.of(Flowline(x, -50 - 0.0175 * x, 200 - 0.0175 * x, periodic=True), (4, 1))
+    np.testing.assert_allclose(ice.effective_pressure, 910 * 9.81 * 250)
+
+
+def test_a_gap_in_a_shelfs_thickness_is_bridged(case):
+    case.write_text(SHELF)
+    Path("flowline.csv").write_text(
+        "x,surface,bed,thickness\n0,35,-900,420\n10000,35,-900,\n20000,35,-900,380\n"
+    )
+    ice = IceProblem(case, [], "forward").ice
+    np.testing.assert_allclose(ice.thickness, 420 - ice.x / 500)
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"), [("2", "would move by"), ("{file='mask.csv'}", "does not reach")]
+)
+def test_a_mask_that_cannot_be_right_is_refused(case, command, mask, words):
+    case.write_text(SHELF)
+    write_csv("flowline.csv", x=[0, 2e4], surface=[600, 43], thickness=400)
+    write_csv("mask.csv", x=[0, 20], floating=1)
+    status, _, errors = command("check", "case.toml", settings=[f"geometry.floating={mask}"])
     assert status == 2 and words in errors, errors

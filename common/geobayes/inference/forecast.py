@@ -119,7 +119,7 @@ def forecast_outputs(
     linear = corrected.chained(inner)
     slopes = groups.deal(size, lambda rows: linear.vjp(np.eye(size)[rows]), batch=BLOCK)
     covariance = law.layout.inner(slopes, law.covariance(slopes)) + rest
-    sd = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    sd = np.sqrt(np.maximum(np.diag(covariance), 0.0))
     quantiles = linear.value + np.outer(special.ndtri(LEVELS), sd)
     if not drawn:
         return Forecast(quantiles, covariance)
@@ -143,8 +143,9 @@ def forecast_outputs(
         return draws[np.isfinite(draws).all(axis=(1, 2))].swapaxes(0, 1)
 
     values, linear_values, _ = solved(PROBES, pulled=True)
-    bend = np.sqrt(np.sum((values - linear_values) ** 2, axis=0) / max(len(values), 1)) / sd[:drawn]
-    if not (is_bent := groups.agree(bend > MAX_BEND)).any():
+    bend = np.sqrt(np.sum((values - linear_values) ** 2, axis=0) / max(len(values), 1))
+    sd = np.maximum(sd, 1e-150)  # a drag under floating ice has none
+    if not (is_bent := groups.agree(bend > MAX_BEND * sd[:drawn])).any():
         return Forecast(quantiles, covariance)
     # Weights are exact, but among many parameters or with sharp data a few draws take them all.
     for pulled in (False, True)[law.layout.size > MAX_WEIGHTED :]:
