@@ -24,7 +24,7 @@ def assert_refused(outcome, message):
         ("Geometry.cells=1", "Geometry: unknown key. Did you mean geometry"),
         ("observations.sigma=guess", "observations.sigma: must be 'estimate'"),
         ("inference.method=magic", "inference.method: must be 'laplace'"),
-        ("ice={glen_n=1}", "ice.rate_factor is missing"),
+        ("ice={glen_n=1}", "ice: rate_factor is missing. Add it, or temperature"),
         ("ice=3", "ice: must be a table"),
         ("ice.glen_n=true", "ice.glen_n: must be a valid number"),
         ("ice.rate_factor=-1", "ice.rate_factor: is -1, but must be above zero"),
