@@ -153,7 +153,8 @@ def test_a_second_run_in_one_folder_is_refused(monkeypatch):
 def test_runs_killed_at_random_moments_resume_to_the_unbroken_result(job):
     initialise(job)
     started = time.monotonic()
-    assert run(*command(job, "unbroken"), ranks=2).returncode == 0
+    status = run(*command(job, "unbroken"), ranks=2).returncode
+    assert status == 3 * (job == "filter")  # its 30 members fail the check for collapse
     duration, rng = time.monotonic() - started, np.random.default_rng(list(JOBS).index(job))
     for number, how in enumerate(["SIGKILL", "SIGTERM", "SIGKILL", "SIGTERM", "SIGKILL"]):
         out, target = Path(f"run{number}"), rng.choice(["mpirun", "all", "one"])
@@ -171,7 +172,7 @@ def test_runs_killed_at_random_moments_resume_to_the_unbroken_result(job):
         saved, ranks = saved_samples(out), int(rng.choice([1, 2, 2]))
         options = ("--resume", "--ranks-per-solve", "2") if number == 4 else ("--resume",)
         done = run(*command(job, out, *options), ranks=2 if number == 4 else ranks, timeout=900)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == status, done.stderr
         resumed = read_summary(out).get("resumed_samples", 0)
         gap = np.abs(outcome(out) - outcome("unbroken")).max()
         print(f"{job}: {how} to {target} at {share:.0%}; {resumed} resumed; {gap:.0e}")
