@@ -34,7 +34,8 @@ def test_every_dataset_of_the_result_agrees(tmp_path, name):
             env={"PETSC_OPTIONS": f"-geobayes_solver {solver}"},
             timeout=3000,
         )
-        assert done.returncode == 0, done.stderr
+        # So few members may fail a check, and the ranks must agree all the same.
+        assert done.returncode in (0, 3), done.stderr
         with h5py.File(output / "result.h5") as file:
             paths = []
             file.visit(paths.append)
