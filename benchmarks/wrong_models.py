@@ -90,7 +90,7 @@ def trial(make_site, number, folder):
         job = Job(application, MPI.COMM_SELF, ["inference.draws=0", *settings], overwrite=True)
         # The pictures would take as long as the inversion.
         with (
-            mock.patch("geobayes.cli.verbs.write_report"),
+            mock.patch("geobayes.cli.runner.write_report"),
             contextlib.redirect_stdout(io.StringIO()),
             contextlib.redirect_stderr(io.StringIO()),
         ):

@@ -30,7 +30,7 @@ from icesheet_inverse.case.geometry import build_ice, places_in
 from icesheet_inverse.case.laws import (
     effective_pressure_of,
     rate_factor_of,
-    require_coulomb_grip,
+    require_grip,
     require_held,
     sliding_law_of,
 )
@@ -38,8 +38,7 @@ from icesheet_inverse.case.predictions import further_sensors
 from icesheet_inverse.case.schema import RATE_FACTOR_RANGES, RATE_FACTOR_SD, IceCase
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.case.velocity_maps import sample_velocity
-from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.ends import Speed, Velocity
+from icesheet_inverse.model.ends import Speed
 from icesheet_inverse.model.glacier import Glacier
 from icesheet_inverse.model.moving_bed import BED_CHANGE
 from icesheet_inverse.model.sensors import QUANTITIES, Sensors
@@ -224,17 +223,9 @@ class IceProblem(Problem):
                     raise InputError(f"{key} is missing, and an inversion needs it. Add [{key}].")
             if ice.afloat[ice.covered].all():
                 raise InputError("all the ice floats, so it has no drag. Check water_level.")
-        grip = (ice.covered & ~ice.afloat)[ice.footprint.node_columns]
-        if "forward" in verbs and self.drag_coefficient is not None and not self.frozen:
-            grip &= self.drag_coefficient > 0
-        if not (grip.any() or _is_held_without_drag(ice)):
-            raise InputError(
-                "sliding: nothing holds the ice back, as it has no drag anywhere. Give it some, or "
-                'give its edge a velocity or "divide".'
-            )
-        has_ends = any(ice.ends.values())
-        if case.sliding.law == "coulomb" and not (has_ends or _is_held_without_drag(ice)):
-            require_coulomb_grip(case.sliding, ice, self.effective_pressure)
+        is_stated = "forward" in verbs and not self.frozen
+        drag = self.drag_coefficient if is_stated else None
+        require_grip(case.sliding, ice, drag, self.effective_pressure)
         return verbs
 
     def _take_notes(self) -> None:
@@ -358,9 +349,10 @@ class IceProblem(Problem):
         assert survey is not None and observations is not None
         glacier, (outputs, sensors) = self.glacier(groups.comm), self._outputs()
         priors = self.uncertainty.build(groups.comm, bare=True)
-        models = smooth = priors.models(functools.partial(glacier.model, sensors))
+        model_of = functools.cache(functools.partial(glacier.model, sensors))
+        models = smooth = priors.models(model_of)
         if BED_CHANGE in priors.factors:  # a model with a moving bed has no adjoint
-            smooth = priors.models(functools.partial(glacier.model, sensors), without=BED_CHANGE)
+            smooth = priors.models(model_of, without=BED_CHANGE)
         model = models.simple
         if model.data_size > len(survey.sensors.x):
             model = glacier.model(survey.sensors, priors.inferred)
@@ -395,14 +387,3 @@ class IceProblem(Problem):
                 "Check the sign of the velocities, and which way the axes and the surface run.",
             ),
         )
-
-
-def _is_held_without_drag(ice: IceBody) -> bool:
-    """Whether its sides, or bumps in its bed, resist a push in every direction."""
-    if ice.width is not None:
-        return True
-    if any(end == "wall" or isinstance(end, Speed | Velocity) for end in ice.ends.values()):
-        return True
-    bumpy = np.ptp(ice.slopes(ice.base)[ice.covered], axis=0) >= 1e-4
-    held = ice.footprint.onto_normals(ice.divides).sum(axis=0) + np.diag(bumpy & ~ice.afloat.all())
-    return bool(np.linalg.eigvalsh(held).min() > 1e-9)

@@ -1,4 +1,4 @@
-"""From a case file's [ice] and [sliding] to its rate factor, its sliding law and their fields."""
+"""From a case file's [ice] and [sliding] to its laws and their fields, and whether they hold."""
 
 import functools
 
@@ -11,6 +11,7 @@ from geobayes.case.places import Places
 from icesheet_inverse import physics
 from icesheet_inverse.case.schema import Ice, Sliding
 from icesheet_inverse.model.body import IceBody
+from icesheet_inverse.model.ends import Speed, Velocity
 
 # Strain rates at 100 kPa, in 1/a. Real ice lies between 1e-4 and 1, and a rate factor
 # given per second falls below the lower limit.
@@ -72,7 +73,36 @@ def require_held(speeds: Array) -> None:
         )
 
 
-def require_coulomb_grip(keys: Sliding, ice: IceBody, effective_pressure: Array | None) -> None:
+def require_grip(
+    keys: Sliding, ice: IceBody, drag_coefficient: Array | None, effective_pressure: Array | None
+) -> None:
+    """Refuses ice that nothing could hold. With no `drag_coefficient`, grounded ice has drag."""
+    if _is_held_without_drag(ice):
+        return
+    grip = (ice.covered & ~ice.afloat)[ice.footprint.node_columns]
+    if drag_coefficient is not None:
+        grip &= drag_coefficient > 0
+    if not grip.any():
+        raise InputError(
+            "sliding: nothing holds the ice back, as it has no drag anywhere. Give it some, or "
+            'give its edge a velocity or "divide".'
+        )
+    if keys.law == "coulomb" and not any(ice.ends.values()):
+        _require_coulomb_grip(keys, ice, effective_pressure)
+
+
+def _is_held_without_drag(ice: IceBody) -> bool:
+    """Whether its sides, or bumps in its bed, resist a push in every direction."""
+    if ice.width is not None:
+        return True
+    if any(end == "wall" or isinstance(end, Speed | Velocity) for end in ice.ends.values()):
+        return True
+    bumpy = np.ptp(ice.slopes(ice.base)[ice.covered], axis=0) >= 1e-4
+    held = ice.footprint.onto_normals(ice.divides).sum(axis=0) + np.diag(bumpy & ~ice.afloat.all())
+    return bool(np.linalg.eigvalsh(held).min() > 1e-9)
+
+
+def _require_coulomb_grip(keys: Sliding, ice: IceBody, effective_pressure: Array | None) -> None:
     """For endless ice that only drag holds back: the limit must exceed the driving stress."""
     pressure = (
         ice.effective_pressure

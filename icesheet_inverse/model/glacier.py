@@ -105,15 +105,15 @@ class Glacier:
         self._bed_node_of_vertex = np.where(level == 0, ice.bed.node_of_vertex[column], -1)
         self._models: dict[tuple[Part, ...], tuple[ResidualModel, Equations]] = {}
 
-    def drag_over_speed(self, speed: Array, beta: Array, places: Array | None = None) -> Array:
-        """The sliding law for arrays, in Pa a/m; and then its slopes in the `speed` and in `beta`.
+    def drag_over_speed(self, places: Array | None = None) -> Callable[[Array, Array], Array]:
+        """The sliding law for arrays of speed and beta, at `places` on the bed or at each column.
 
-        Their last axis goes by `places` on the bed, or by column.
+        That function gives the drag over the speed in Pa a/m, and then its slopes in those two.
         """
         pressure = self._pressure[self.ice.bed.node_of_vertex]
         if places is not None:
             pressure = self.ice.footprint.interpolation(places) @ pressure
-        return self._drag_over_speed(speed, beta, pressure)[:3]
+        return lambda speed, beta: self._drag_over_speed(speed, beta, pressure)[:3]
 
     def equations(
         self, drag_factor: ArrayLike = 1.0, base_beta: ArrayLike = 0.0, *, vary_n: bool = False
@@ -205,7 +205,7 @@ class Glacier:
             condensed = CondensedModel(full, equations.drag, self.conditions.base_dofs, condense_at)
             model = _SharedRheology(condensed) if len(layout.parts) > 1 else condensed
         if len(quadrature.drag_places):
-            law = functools.partial(self.drag_over_speed, places=quadrature.drag_places)
+            law = self.drag_over_speed(quadrature.drag_places)
             model = BasalDrag(model, self.ice, quadrature.drag_places, law)
         return Observation(model, quadrature.weights, sensors)
 

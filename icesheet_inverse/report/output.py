@@ -148,7 +148,8 @@ class Reporter:
         means = layout.whole_parts(implied.law.mean)
         heading = self._heading(sliding.value.reshape(ice.body.dimension, -1))
         speed = bed["sliding_speed"]
-        coefficient, by_speed, by_beta = glacier.drag_over_speed(np.abs(speed), bed["beta_mean"])
+        drag_law = glacier.drag_over_speed()
+        coefficient, by_speed, by_beta = drag_law(np.abs(speed), bed["beta_mean"])
         rheology = {n: depth_means(ice, len(means[n])) for n in _RHEOLOGY if n in means}
 
         def at_columns(block: Array) -> Array:
@@ -230,7 +231,8 @@ class Reporter:
         on_bed = {"sliding_speed": speed, "afloat": ice.afloat.astype(float)}
         on_bed["thickness"] = ice.thickness
         if beta is not None:
-            on_bed["drag_coefficient"] = self.glacier.drag_over_speed(speed, beta)[0] * ~ice.afloat
+            drag_law = self.glacier.drag_over_speed()
+            on_bed["drag_coefficient"] = drag_law(speed, beta)[0] * ~ice.afloat
             on_bed["basal_drag"] = on_bed["drag_coefficient"] * speed / 1000  # kPa
         in_ice = dict(zip(ice.velocity_names, velocity[: len(body.points)].T, strict=True))
         meshes = {

@@ -13,7 +13,7 @@ from support import read_csv, read_summary, write_csv
 def solve(tmp_path, monkeypatch):
     """Writes a case and its readings, runs a verb, and returns predicted.csv and summary.json."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("geobayes.cli.verbs.write_report", lambda *arguments: None)
+    monkeypatch.setattr("geobayes.cli.runner.write_report", lambda *arguments: None)
 
     def solve(case, verb="forward", *settings, refused=False, **columns):
         Path("case.toml").write_text('observations.file = "heads.csv"\n' + case)

@@ -208,7 +208,7 @@ def test_a_result_serves_as_a_raster_though_it_is_clipped_to_the_outline(solve, 
 @pytest.mark.parametrize(("column", "level"), [("drawdown", "note"), ("head", "bad")])
 def test_drift_counts_against_heads_and_not_against_drawdown(solve, monkeypatch, column, level):
     reports = []
-    monkeypatch.setattr("geobayes.cli.verbs.write_report", lambda *given: reports.append(given[2]))
+    monkeypatch.setattr("geobayes.cli.runner.write_report", lambda *given: reports.append(given[2]))
     readings = {name: values for name, values in LONG.items() if name != "drawdown"}
     settings = ("boundary.0.head=5", "aquifer.initial_head=6")
     solve(CASE, "invert", *settings, **readings, **{column: DRAWDOWN})

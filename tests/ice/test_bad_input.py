@@ -149,7 +149,7 @@ def test_earlier_results_and_inputs_survive(command, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("geobayes.cli.verbs.write_report", full_disk)
+        patch.setattr("geobayes.cli.runner.write_report", full_disk)
         assert command(*INVERT, "--overwrite")[0] == 1
     assert contents() == before
 

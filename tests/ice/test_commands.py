@@ -114,7 +114,7 @@ def test_a_single_beta_matches_its_closed_form_when_sigma_doubles(command, case)
     ],
 )
 def test_no_setting_is_ignored(command, monkeypatch, setting):
-    monkeypatch.setattr("geobayes.cli.verbs.write_report", lambda *arguments: None)
+    monkeypatch.setattr("geobayes.cli.runner.write_report", lambda *arguments: None)
     assert invert(command, *BAE, setting)[1]["cost"] != pytest.approx(
         invert(command, *BAE)[1]["cost"], rel=1e-4
     )

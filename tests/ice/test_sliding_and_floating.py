@@ -27,7 +27,7 @@ observations = { file = "velocities.csv", sigma = 1 }
 
 @pytest.fixture
 def forward(command, monkeypatch):
-    monkeypatch.setattr("geobayes.cli.verbs.write_report", lambda *arguments: None)
+    monkeypatch.setattr("geobayes.cli.runner.write_report", lambda *arguments: None)
 
     def forward(*settings):
         status, _, errors = command(

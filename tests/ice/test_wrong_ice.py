@@ -14,7 +14,7 @@ MESH = "geometry.cells=[24, 3]"
 @pytest.fixture
 def twin(command, monkeypatch):
     """Simulates readings with some settings, and gives a function that inverts them."""
-    monkeypatch.setattr("geobayes.cli.verbs.write_report", lambda *arguments: None)
+    monkeypatch.setattr("geobayes.cli.runner.write_report", lambda *arguments: None)
 
     def invert(*settings, verb="invert", status=0):
         found, _, errors = command(

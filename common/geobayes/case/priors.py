@@ -139,7 +139,7 @@ class PriorPlan:
             axes = ("one axis", "two axes", "three axes")[mesh.dimension - 1]
             each = ", or one for each" * (mesh.dimension > 1)
             raise InputError(f"{key}.range: this field has {axes}. Give one number{each}.")
-        cell = np.median(mesh.measures(mesh.cells)) ** (1 / mesh.dimension)
+        cell = _cell_size(mesh)
         for reach in spread.ranges(mesh.dimension) if spread.range != "estimate" else ():
             if not cell / MAX_RANGE_IN_CELLS < reach < cell * MAX_RANGE_IN_CELLS:
                 raise InputError(
@@ -166,8 +166,7 @@ class PriorPlan:
 
     def ranges_to_try(self, extent: float) -> list[float]:
         """In m, for readings that span this `extent`: from a few cells to past the whole survey."""
-        mesh = self.mesh
-        cell = float(np.median(mesh.measures(mesh.cells)) ** (1 / mesh.dimension))
+        cell = _cell_size(self.mesh)
         longest = max(3 * extent, 50 * cell)
         return np.geomspace(max(2 * cell, longest / 300), longest, RANGES_TRIED).tolist()
 
@@ -202,3 +201,8 @@ class PriorPlan:
         if ranges == "estimate":
             ranges = reach or self.ranges_to_try(0.0)[-1] / 5
         return matern(mesh, name, mean=self.mean, sd=self.sd, range=ranges, angle=angle, comm=comm)
+
+
+def _cell_size(mesh: NodeMesh) -> float:
+    """Of a typical cell, in m."""
+    return float(np.median(mesh.measures(mesh.cells)) ** (1 / mesh.dimension))

@@ -98,7 +98,7 @@ class Readings:
             np.full(self.places.shape, np.nan),
         )
 
-    @property
+    @cached_property
     def neighbours(self) -> Indices:
         """Pairs that follow each other at one site; with no such series, those nearest in space."""
         sites = self.points.series
@@ -145,9 +145,12 @@ class Readings:
         sigma = keys.one_sigma if keys else None
         sds = np.full(len(rows), sigma if isinstance(sigma, float) else np.nan)
         for name in np.unique(quantity) if sigma is None else ():
-            column = f"sigma_{name}" if f"sigma_{name}" in self.table else "sigma"
-            sds[quantity == name] = self.table.numbers(column)[rows[quantity == name]]
+            column = self.table.numbers(self._sigma_column(name))
+            sds[quantity == name] = column[rows[quantity == name]]
         return np.where(sds > 0, sds, np.nan)
+
+    def _sigma_column(self, quantity: str) -> str:
+        return f"sigma_{quantity}" if f"sigma_{quantity}" in self.table else "sigma"
 
     @property
     def has_reading(self) -> Mask:
@@ -168,8 +171,8 @@ class Readings:
             return Diagonal(np.zeros(len(self.values)), sigma)
         sds = np.empty(len(self.values))
         for quantity in np.unique(self.quantity):
-            name = next((name for name in (f"sigma_{quantity}", "sigma") if name in table), None)
-            if name is None:
+            name = self._sigma_column(quantity)
+            if name not in table:
                 raise InputError(
                     f"{table.path}: {quantity} has no uncertainty. Add a column named sigma or "
                     f"sigma_{quantity}, or set observations.sigma in the case file."

@@ -6,13 +6,12 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 from mpi4py import MPI
 
-from geobayes.arrays import Array, Indices, Mask
+from geobayes.arrays import Array, Mask
 from geobayes.case.outputs import Outputs
 from geobayes.case.predictions import Predictions
 from geobayes.case.readings import Readings
@@ -46,11 +45,6 @@ class Inversion:
     describe: Callable[[Estimate], RunOutput]
     suspects: Suspects
     filter_settings: FilterSettings = field(default_factory=FilterSettings)  # those that suit it
-
-    @cached_property
-    def neighbours(self) -> Indices:
-        """Pairs of data that follow each other in time, or else in space."""
-        return self.outputs.readings.neighbours
 
 
 class Problem(ABC):

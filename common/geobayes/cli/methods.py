@@ -109,7 +109,7 @@ class Method:
             for estimate in self._estimates(firsts, groups):
                 if not estimate.converged:
                     raise SolveError("A trial did not converge.")
-                checks = run_checks(estimate, self._inversion.neighbours)
+                checks = run_checks(estimate, self._inversion.outputs.readings.neighbours)
                 predictions = self._inversion.predictions
                 forecast = estimate.forecast(
                     self._inversion.outputs.predicted, len(predictions.units)

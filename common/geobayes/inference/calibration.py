@@ -19,6 +19,7 @@ from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
 
 BINS = 10  # of the rank histogram
+Z_95 = 1.959964  # the sds to either side that hold 95 % of a Gaussian
 MAX_FAILED_SHARE = 0.1  # of the trials; leaving out more would bias the coverage
 
 
@@ -104,7 +105,7 @@ def calibrate(
         rows = []
         for error, sd in layout.whole_parts(np.array([truth - mean, sds])).values():
             ranks = np.histogram(special.ndtr(error / sd), BINS, (0, 1))[0] / len(sd)
-            coverage = np.mean(np.abs(error) < 1.959964 * sd)  # a Gaussian's 95 % interval
+            coverage = np.mean(np.abs(error) < Z_95 * sd)
             rows.append([coverage, sd.mean(), np.mean(error**2), *ranks])
         low, _, high = outcome.forecast.quantiles if outcome.forecast else np.zeros((3, extra))
         held = (low <= further) & (further <= high)

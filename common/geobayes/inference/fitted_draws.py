@@ -22,11 +22,7 @@ NEAR_ENOUGH = 1.0  # posterior sds; so short a step is taken in the linearised m
 
 
 def weighted_draw(
-    model: Model,
-    linearization: Linearization,
-    posterior: Posterior,
-    law: Gaussian,
-    deviation: Array,
+    model: Model, posterior: Posterior, law: Gaussian, deviation: Array
 ) -> tuple[Array, float]:
     """The outputs of `model`, whose first are the data, and the log of the draw's importance."""
     values = _outputs(model, law.mean + deviation)
@@ -42,8 +38,8 @@ def pulled_draw(
     posterior: Posterior,
     law: Gaussian,
     deviation: Array,
-) -> tuple[Array, float]:
-    """Likewise, where the draw is pulled to. All such draws weigh the same."""
+) -> Array:
+    """Those outputs where the draw is pulled to. All such draws weigh the same."""
     count = len(posterior.data)
 
     def at(change: Array) -> tuple[float, Array, Array]:
@@ -70,7 +66,7 @@ def pulled_draw(
     if distance < NEAR_ENOUGH:
         moved = values + linearization.jvp(step[None])[0]
         values = np.where(moved * values > 0, moved, values)  # no sign is the linearisation's
-    return values, 0.0
+    return values
 
 
 def _outputs(model: Model, parameters: Array) -> Array:

@@ -127,9 +127,10 @@ def forecast_outputs(
     def outputs(numbers: range, pulled: bool) -> Array:
         """A draw's outputs; what they would be if the model were linear; and its log weight."""
         (deviation,) = law.deviations(stream.child("draws"), numbers)
-        values, weight = (pulled_draw if pulled else weighted_draw)(
-            model, inner, posterior, law, deviation
-        )
+        if pulled:
+            values, weight = pulled_draw(model, inner, posterior, law, deviation), 0.0
+        else:
+            values, weight = weighted_draw(model, posterior, law, deviation)
         noise = np.sqrt(np.diag(rest)) * stream.child("rest").normal(numbers, slice(0, size))[0]
         both = np.vstack([corrected.of(values), linear.value + linear.jvp(deviation[None])]) + noise
         return np.vstack([both, np.full(size, weight)])[None, :, :drawn]

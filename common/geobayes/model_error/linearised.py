@@ -44,8 +44,7 @@ def next_slope(
     as the posterior says, so that the data stay fitted.
     """
     law, layout = fit.law, fit.law.layout
-    weights = np.zeros(layout.local_size)
-    weights[layout.columns[name]] = 1 / next(p.size for p in layout.parts if p.name == name)
+    weights = layout.mean_weights(name)
     (along,) = law.covariance(weights[None])
     sd = groups.agree(float(np.sqrt(abs(layout.dot(weights, along)))))
 
@@ -63,8 +62,8 @@ def next_slope(
 
 def tilted(prior: Gaussian, slope: float) -> Gaussian:
     """The prior of one part, times exp(-slope times the part's mean)."""
-    weights = np.full((1, prior.layout.local_size), 1 / prior.layout.size)
-    return prior.centred_at(prior.mean - slope * prior.covariance(weights)[0])
+    weights = prior.layout.mean_weights(prior.layout.parts[0].name)
+    return prior.centred_at(prior.mean - slope * prior.covariance(weights[None])[0])
 
 
 def linearised_error(

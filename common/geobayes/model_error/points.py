@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -50,15 +50,7 @@ class Points:
         return len(self.kind)
 
     def __getitem__(self, chosen: Indices | Mask | slice) -> Points:
-        return Points(*(column[chosen] for column in self._columns))
-
-    def joined(self, *others: Points) -> Points:
-        columns = zip(self._columns, *(other._columns for other in others), strict=True)
-        return Points(*map(np.concatenate, columns))
-
-    @property
-    def _columns(self) -> tuple[NDArray, ...]:
-        return self.kind, self.places, self.times, self.rank_in_nest, self.is_level, self.sources
+        return Points(*(getattr(self, column.name)[chosen] for column in fields(self)))
 
     @cached_property
     def series(self) -> Indices:

@@ -92,6 +92,12 @@ class Layout:
         """Returns the largest magnitude among all ranks' `values`."""
         return self.comm.allreduce(float(np.abs(values).max(initial=0.0)), op=MPI.MAX)
 
+    def mean_weights(self, name: str) -> Array:
+        """Returns this rank's share of the vector whose `dot` averages the part of that `name`."""
+        weights = np.zeros(self.local_size)
+        weights[self.columns[name]] = 1 / next(p.size for p in self.parts if p.name == name)
+        return weights
+
     def split(self, block: Array) -> dict[str, Array]:
         """Returns a view of each part of `block`, by name. Both are this rank's share."""
         return {name: block[..., columns] for name, columns in self.columns.items()}

@@ -31,14 +31,13 @@ class Implied:
         law, layout = self.law, self.law.layout
         entries = output.summary.setdefault("implied", {})
         for plan in (plan for plan in self.plans if plan.name in layout.columns):
-            weights = np.zeros((1, layout.local_size))
-            weights[:, layout.columns[plan.name]] = 1 / plan.size
+            weights = layout.mean_weights(plan.name)
             assert isinstance(law.shape, Gaussian)
             sd, prior_sd = (
-                np.sqrt(abs(layout.dot(weights[0], each.covariance(weights)[0])))
+                np.sqrt(abs(layout.dot(weights, each.covariance(weights[None])[0])))
                 for each in (law.shape, law.prior)
             )
-            mean, key = layout.dot(weights[0], law.mean), plan.key.removeprefix("model_error.")
+            mean, key = layout.dot(weights, law.mean), plan.key.removeprefix("model_error.")
             entry = entries[key] = implied_entry(plan, mean, min(sd, prior_sd))
             distance = float(abs(mean) / prior_sd)
             check = output.checks[f"{key}_conflict"] = Check(distance, distance < MAX_CONFLICT)

@@ -11,6 +11,7 @@ from scipy import special
 
 from geobayes.arrays import Array, Mask
 from geobayes.case.readings import Readings
+from geobayes.inference.calibration import Z_95
 from geobayes.model_error.points import rms
 from geobayes.report.estimate import Estimate
 from geobayes.report.fit import outlier_column
@@ -21,7 +22,6 @@ from geobayes.report.plots import BLUE, GREY, RED
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Z_95 = 1.959964
 # Readings that are left out together err together, so a right model can fall well short of 95 %.
 MIN_COVERAGE = 0.85
 MAX_DRAWN = 2000
