@@ -78,6 +78,9 @@ class AquiferProblem(Problem):
     def readings(self) -> Readings:
         return self.survey.readings
 
+    def map_points(self) -> Array:
+        return self.site.elements.mesh.points
+
     def build_mesh(self) -> None:
         case, frame = self.case, self.frame
         sensors = Sensors.join([self.survey.rows, *self._further])

@@ -1,31 +1,36 @@
 """From an ice case file to the problem that it describes."""
 
+import copy
 import functools
 import pickle
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from mpi4py import MPI
 
 from geobayes import Groups, InputError, Layout, Model, Posterior
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Mask
 from geobayes.case.fields import evaluate
 from geobayes.case.maps import frame_of
 from geobayes.case.outputs import Outputs, Relative
-from geobayes.case.priors import MAX_LOG_SD, Spread
 from geobayes.case.readings import Readings
 from geobayes.case.schema import load_case
-from geobayes.case.uncertainty import Quantity, Uncertainty
+from geobayes.case.uncertainty import Quantity
 from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem, Purpose
 from geobayes.errors import blaming
+from geobayes.io import intake
 from geobayes.model_error.linearised import MAX_COMBINATIONS
 from geobayes.model_error.points import rms
 from geobayes.report.advice import Suspects
 from geobayes.report.estimate import Estimate
 from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
+from geobayes.report.predictions import add_values
+from icesheet_inverse.case.extent import Columns
+from icesheet_inverse.case.first_guess import guess_beta
 from icesheet_inverse.case.geometry import build_ice, places_in
 from icesheet_inverse.case.laws import (
     effective_pressure_of,
@@ -34,13 +39,19 @@ from icesheet_inverse.case.laws import (
     require_held,
     sliding_law_of,
 )
+from icesheet_inverse.case.observed_flow import ObservedFlow
+from icesheet_inverse.case.outline import Outline
+from icesheet_inverse.case.outlined_ice import outlined_ice
+from icesheet_inverse.case.parameters import beta_of, uncertainty_of
 from icesheet_inverse.case.predictions import further_sensors
-from icesheet_inverse.case.schema import RATE_FACTOR_RANGES, RATE_FACTOR_SD, IceCase
-from icesheet_inverse.case.survey import Survey
+from icesheet_inverse.case.schema import IceCase
+from icesheet_inverse.case.survey import Survey, read_table
 from icesheet_inverse.case.velocity_maps import sample_velocity
+from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import Speed
 from icesheet_inverse.model.glacier import Glacier
 from icesheet_inverse.model.moving_bed import BED_CHANGE
+from icesheet_inverse.model.quadrature import Quadrature
 from icesheet_inverse.model.sensors import QUANTITIES, Sensors
 from icesheet_inverse.physics import (
     FlowLaw,
@@ -52,8 +63,6 @@ from icesheet_inverse.physics import (
 from icesheet_inverse.report.implied import implied_bed
 from icesheet_inverse.report.output import Reporter
 
-# Beta is a logarithm, so a value past this is a drag coefficient given in its place.
-MAX_BETA = 40.0
 # By dimension. A mesh up to this size is measured against a finer one, and any other against a
 # coarser one.
 MAX_UNKNOWNS_FOR_FINER = {2: 30_000, 3: 6000}
@@ -67,6 +76,9 @@ RELATIVES = {
 
 class IceProblem(Problem):
     case: IceCase
+    ice: IceBody
+    outline: Outline | None
+    survey: Survey | None
 
     def __init__(
         self,
@@ -91,8 +103,14 @@ class IceProblem(Problem):
         with blaming(path):
             self.frame = frame = frame_of(case, case.geometry)
         self._path, self.frozen = path, case.sliding.law == "none"
-        self.has_default_mesh = "cells" not in case.geometry.model_fields_set
-        self._build_ice()
+        self.has_default_mesh = not {"cells", "cell_size"} & case.geometry.model_fields_set
+        self.outline, self.survey, self.verbs = None, None, []
+        if case.geometry.outline is not None:
+            with blaming(path):
+                self.outline = Outline.of(case, frame)
+                self._flow = ObservedFlow.of(case.observations, self.outline, frame)
+            self.notes += self.outline.notes
+        self.notes += self._build_ice()
         ice = self.ice
         self.places = ice.footprint.points[ice.covered]  # where `forward` predicts, with no survey
         self.finer_ratio = 2.0 if ice.footprint.dimension == 1 else 1.5
@@ -103,6 +121,7 @@ class IceProblem(Problem):
         with blaming(path):
             self.notes += self._set_observed_ends()
             self.verbs = self._verbs(purpose)
+            self._set_uncertainty()
         if self.survey and case.observations and "invert" in self.verbs:
             self.survey.readings.stated_noise(case.observations)  # refuses bad sigmas at once
         self._take_notes()
@@ -112,33 +131,82 @@ class IceProblem(Problem):
         assert self.survey is not None
         return self.survey.readings
 
-    def _build_ice(self) -> None:
-        case, self.ice = self.case, build_ice(self.case, self._path, self.frame, self.fineness)
-        axes = self.ice.footprint.points.T
-        cells = [len(np.unique(axis)) - 1 for axis in axes] + [self.ice.layers]
-        self.mesh_advice = f"For a finer mesh, raise geometry.cells from {cells}."
-        with blaming(self._path):
-            quantities = self._quantities()
-            self.rate_factor = rate_factor_of(case.ice, quantities["rate_factor"].places)
-            self.effective_pressure = effective_pressure_of(
-                case.sliding, quantities["beta"].places, self.ice
+    def _build_ice(self) -> list[str]:
+        """The ice of its `fineness`, and its fields. Returns any notes on its sides."""
+        case, frame = self.case, self.frame
+        notes: list[str] = []
+        if self.outline:
+            with blaming(self._path):
+                self.ice, notes = outlined_ice(case, self.outline, self._flow, frame, self.fineness)
+            size = self.outline.cell_size / self.fineness
+            self.mesh_advice = f"For a finer mesh, lower geometry.cell_size from {size:.3g} m."
+        else:
+            self.ice = build_ice(case, self._path, frame, self.fineness)
+            cells = [len(np.unique(axis)) - 1 for axis in self.ice.footprint.points.T]
+            self.mesh_advice = (
+                f"For a finer mesh, raise geometry.cells from {[*cells, self.ice.layers]}."
             )
-            self.drag_coefficient = self._drag_coefficient(quantities["beta"])
-            errors = case.model_error
-            if errors.rate_factor is None:
-                thickness = float(self.ice.thickness[self.ice.thickness > 0].mean())
-                ranges = [thickness * count for count in RATE_FACTOR_RANGES]
-                spread = Spread.model_construct(sd=RATE_FACTOR_SD, range=ranges)
-                errors = errors.model_copy(update={"rate_factor": spread})
-            self.uncertainty = Uncertainty.of([*quantities.values()], case.prior, errors)
+        ice = self.ice
+        self._on_bed, self._in_ice = on_bed, in_ice = [
+            places_in(ice, points, frame, self.outline)
+            for points in (ice.base_points[ice.footprint.node_columns], ice.body.node_points)
+        ]
+        with blaming(self._path):
+            self.rate_factor = rate_factor_of(case.ice, in_ice)
+            self.effective_pressure = effective_pressure_of(case.sliding, on_bed, ice)
+            self.drag_coefficient = self._drag_coefficient(beta_of(ice, on_bed))
+        return notes
+
+    @property
+    def _guesses_beta(self) -> bool:
+        return "invert" in self.verbs and self.case.prior.beta is None
+
+    def _set_uncertainty(self, left_out: Mask | None = None) -> None:
+        case, ice, guess = self.case, self.ice, None
+        if self.survey and self._guesses_beta:
+            pressure = self.effective_pressure
+            guess = guess_beta(
+                ice,
+                self.survey,
+                np.ones(len(self.readings.values), bool) if left_out is None else ~left_out,
+                self.sliding_law,
+                ice.effective_pressure[ice.footprint.node_columns]
+                if pressure is None
+                else pressure,
+                self.flow_law,
+                (float(np.log(self.rate_factor).mean()), case.ice.glen_n),
+            )
+        self.uncertainty = uncertainty_of(
+            case, ice, self._on_bed, self._in_ice, self.rate_factor, guess
+        )
+
+    def blind_to(self, left_out: Mask) -> Self | None:
+        if not self._guesses_beta:
+            return None
+        other = copy.copy(self)
+        other._set_uncertainty(left_out)
+        if self.is_uniform:
+            other.uncertainty = other.uncertainty.uniform()
+        return other
+
+    def take_as_first_released(self) -> None:
+        super().take_as_first_released()
+        self.survey = self._survey(self._path)
+
+    def map_points(self) -> Array:
+        if self.ice.track:
+            return self.ice.track.at(self.ice.footprint.points[:, 0])
+        if self.ice.footprint.dimension == 1:
+            raise InputError("output.grid: the flowline has no place on a map. Remove the key.")
+        return self.ice.footprint.points
 
     def build_mesh(self) -> None:
         self._build_ice()
         self._set_observed_ends()
+        with blaming(self._path):
+            self._set_uncertainty()
         if "invert" in self.verbs:
-            lows, highs = self._outputs()[1].boxes(self.ice.footprint)
-            # On another mesh, a margin moves a little.
-            has_ice = self.ice.has_ice(lows) | (lows != highs).any(axis=1)
+            has_ice = self._reaches(self._outputs()[1])
             self.reaches = None if has_ice.all() else has_ice
 
     def yardstick_ratios(self) -> Sequence[float]:
@@ -161,11 +229,29 @@ class IceProblem(Problem):
         if (keys := self.case.observations) is None:
             return None
         if keys.file:
-            return Survey.read(keys, self.ice, self.frame)
-        with blaming(path):
-            table, note = sample_velocity(keys, self.ice, self.frame)
-        self.notes.append(note)
-        return Survey.of(table, self.ice, self.frame)
+            table = read_table(keys, self.frame, self.ice)
+        else:
+            with blaming(path):
+                table, note = sample_velocity(keys, self.ice, self.frame, self._holds)
+            self.notes.append(note)
+        is_map = self.ice.footprint.dimension == 2
+        holds = self.outline.holds if self.outline else self._is_no_rock
+        return Survey.of(table, self.ice, self.frame, holds if is_map else None)
+
+    def _holds(self, places: Array) -> Mask:
+        """Whether each has 3-D ice."""
+        if self.outline:
+            return self.outline.holds(places)
+        has_ice = self.ice.has_ice(places)
+        has_ice[has_ice] = self._is_no_rock(places[has_ice])
+        return has_ice
+
+    def _is_no_rock(self, places: Array) -> Mask:
+        """A grid's cells reach past the margin, over ground that the case's fields call bare."""
+        if not (self.has_all_outputs and len(places)) or (self.ice.thickness > 0).all():
+            return np.ones(len(places), bool)
+        with intake.recording():  # the mesh has made the remarks on these files
+            return ~Columns.at(self.case.geometry, places, self.frame).is_bare
 
     def _set_observed_ends(self) -> list[str]:
         """Returns a note on each."""
@@ -183,19 +269,6 @@ class IceProblem(Problem):
                 notes.append(f"The {name} end moves at the observed {speed:.4g} m/a.")
         return notes
 
-    def _quantities(self) -> dict[str, Quantity]:
-        ice = self.ice
-        on_bed = places_in(ice, ice.base_points[ice.footprint.node_columns], self.frame)
-        in_ice = places_in(ice, ice.body.node_points, self.frame)
-        quantities = [
-            Quantity("beta", ice.bed, on_bed, limits=(-MAX_BETA, MAX_BETA), max_sd=MAX_LOG_SD),
-            Quantity("rate_factor", ice.body, in_ice, logarithmic=True, name="rate"),
-            # An exponent at or below zero has no meaning, so draws must stay well clear of it.
-            Quantity("glen_n", ice.body, in_ice, max_sd=self.case.ice.glen_n / 3),
-            Quantity("bed", ice.bed, on_bed, max_sd=ice.thickness.max() / 2),
-        ]
-        return {quantity.key: quantity for quantity in quantities}
-
     def _drag_coefficient(self, beta: Quantity) -> Array | None:
         """exp(beta), as [sliding] states it."""
         keys = self.case.sliding
@@ -211,18 +284,22 @@ class IceProblem(Problem):
         if purpose == "check":
             verbs = [] if self.drag_coefficient is None else ["forward"]
             has_readings = self.survey is not None and len(self.survey.readings.values) > 0
-            if not verbs or (case.prior and has_readings and not self.frozen):
+            if not verbs or (has_readings and not self.frozen):
                 verbs.append("invert")
         if "forward" in verbs and self.drag_coefficient is None:
             raise InputError('sliding is missing. Give it beta, drag_coefficient or law = "none".')
         if "invert" in verbs:
             if self.frozen:
                 raise InputError('sliding.law = "none" leaves no sliding to infer. Remove it.')
-            for key, table in (("prior.beta", case.prior), ("observations", case.observations)):
-                if table is None:
-                    raise InputError(f"{key} is missing, and an inversion needs it. Add [{key}].")
-            if ice.afloat[ice.covered].all():
-                raise InputError("all the ice floats, so it has no drag. Check water_level.")
+            if case.observations is None:
+                raise InputError(
+                    "observations is missing, and an inversion needs it. Add [observations]."
+                )
+            if ice.afloat[ice.covered].all() and case.prior.rate_factor is None:
+                raise InputError(
+                    "all the ice floats, so it has no drag. Check water_level; or add "
+                    "[prior.rate_factor], to infer that."
+                )
         is_stated = "forward" in verbs and not self.frozen
         drag = self.drag_coefficient if is_stated else None
         require_grip(case.sliding, ice, drag, self.effective_pressure)
@@ -231,11 +308,10 @@ class IceProblem(Problem):
     def _take_notes(self) -> None:
         if self.ice.afloat.any():
             footprint = self.ice.footprint
+            floating = np.vstack([footprint.points[self.ice.afloat], self.ice.grounding_line])
             spans = [
-                f"{name} = {values.min():.8g} to {values.max():.8g}"
-                for name, values in zip(
-                    footprint.names, footprint.points[self.ice.afloat].T, strict=True
-                )
+                f"{name} = {values.min():.0f} to {values.max():.0f}"
+                for name, values in zip(footprint.names, floating.T, strict=True)
             ]
             self.notes.append(f"Ice floats, and has no drag, within {' and '.join(spans)} m.")
             if shift := float(np.abs(self.ice.raised).max().round(2)):
@@ -246,6 +322,12 @@ class IceProblem(Problem):
             if sea and (self.ice.base < sea.water_level).any():
                 less = f", less the pressure of a sea at level {sea.water_level:g}"
             self.notes.append(f"The effective pressure is the weight of the ice{less}.")
+        if self._guesses_beta:
+            mean = self.uncertainty.inferred[0].mean
+            self.notes.append(
+                f"prior.beta is chosen from the driving stress and the speeds: its mean runs from "
+                f"{mean.min():.3g} to {mean.max():.3g}, and its sd and range are estimated."
+            )
         if self.survey and self.case.observations:
             self.notes += self.survey.readings.notes(self.case.observations.one_sigma)
             self.notes += self.survey.notes
@@ -256,12 +338,14 @@ class IceProblem(Problem):
         sizes = {shape: len(body.cells), "flow_unknowns": self.ice.unknowns}
         if self.survey:
             sizes |= self.survey.readings.sizes()
+            sizes["dropped_readings"] += self.survey.off_the_ice
         return sizes
 
     def memory(self) -> float:
         sizes = self.sizes()
         footprint, dimension = self.ice.footprint, self.ice.body.dimension
         across = [len(footprint.side(name)) for name in footprint.edges if dimension == 3]
+        across *= self.outline is None
         width = min(self.ice.layers, len(footprint.points), *across)
 
         def solvers(count: int, *, many: bool) -> float:
@@ -300,19 +384,41 @@ class IceProblem(Problem):
             places = np.where(has_ice[:, None], places, np.nan)
         stated = None if self.frozen else self.drag_coefficient
         reporter = Reporter(glacier, self.survey, places, stated)
+        sensors = self._predicted()
+        quadrature = Quadrature.of(self.ice, sensors)
+        points = np.vstack([reporter.points, quadrature.points])
+        to_places = self.ice.footprint.interpolation(quadrature.drag_places)
+        coefficient = self.drag_coefficient[self.ice.bed.node_of_vertex]
         if self.case.sliding.beta is None:
-            solve = glacier.velocity_solver(reporter.points, self.drag_coefficient, None)
+            solve = glacier.velocity_solver(points, self.drag_coefficient, None)
+            beta = np.log((to_places @ coefficient).clip(1e-30))
         else:
-            solve = glacier.velocity_solver(reporter.points, None, np.log(self.drag_coefficient))
+            solve = glacier.velocity_solver(points, None, np.log(self.drag_coefficient))
+            beta = to_places @ np.log(coefficient)
 
         def run() -> RunOutput:
-            velocity = solve()
+            velocity, at_sensors = np.split(solve(), [len(reporter.points)])
             if needs_pressure(self.sliding_law):
                 with blaming(self._path):
                     require_held(velocity)
-            return reporter.of_forward_run(velocity)
+            output = reporter.of_forward_run(velocity)
+            values = glacier.read(sensors, quadrature, at_sensors, beta)
+            values[self.frozen & (sensors.quantity == "basal_drag")] = np.nan  # no law gives it
+            if len(values) == len(self.predictions.units):
+                add_values(output, self.predictions, {"p50": values})
+            return output
 
         return run
+
+    def _predicted(self) -> Sensors:
+        """The case's predictions, without its candidates."""
+        is_named = np.arange(len(self.further.x)) < len(self.predictions.units)
+        return self.further.subset(is_named & self._reaches(self.further), self.ice.footprint)
+
+    def _reaches(self, sensors: Sensors) -> Mask:
+        """On another mesh than the first, a margin moves a little."""
+        lows, highs = sensors.boxes(self.ice.footprint)
+        return self.ice.has_ice(lows) | (lows != highs).any(axis=1)
 
     def gauge(self, output: RunOutput) -> tuple[Array, Array, float]:
         table, survey = output.tables["predicted.csv"], self.survey
@@ -328,8 +434,7 @@ class IceProblem(Problem):
     def model(self, layout: Layout, typical: Array) -> Model:
         sensors = self._outputs()[1]
         if self.reaches is not None:
-            lows, highs = (corner[self.reaches] for corner in sensors.boxes(self.ice.footprint))
-            sensors = Sensors.at(lows, sensors.quantity[self.reaches], highs)
+            sensors = sensors.subset(self.reaches, self.ice.footprint)
         return self.glacier(layout.comm).plain_model(sensors, layout)
 
     def _outputs(self) -> tuple[Outputs, Sensors]:

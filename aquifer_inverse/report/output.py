@@ -33,6 +33,8 @@ class Reporter:
     def of_forward_run(self) -> RunOutput:
         nothing = np.empty(0)
         output = self._of_flow(nothing, self._columns(self._model.predict(nothing)))
+        mesh = output.meshes["aquifer"]
+        output.map = MapLayers(mesh.points, mesh.cells, {}, fields=_gridded(mesh))
         peak = np.nanmax(np.abs(output.tables["predicted.csv"]["predicted_drawdown"]))
         output.verdict.insert(
             0, ("good", f"Solved. The largest drawdown at a sensor is {peak:.4g} m.")
@@ -98,7 +100,7 @@ class Reporter:
             "posterior_sd.tif": Layer("sd of ln K", "", sd),
             "conductivity.tif": Layer("conductivity", "m/d", mean, exponentiate=True),
         }
-        output.map = MapLayers(mesh.points, mesh.cells, layers, self._map.view())
+        output.map = MapLayers(mesh.points, mesh.cells, layers, self._map.view(), _gridded(fields))
         output.arrays |= {
             "data/points": sensors.places,
             "data/time": sensors.time,
@@ -162,6 +164,16 @@ class Reporter:
         mesh = self.site.elements.mesh
         touching = cell_means(mesh.cells, mesh.size)
         return (values @ touching) / touching.sum(axis=0)
+
+
+def _gridded(mesh: MeshFields) -> dict[str, Layer]:
+    """Each field of result.h5, by its name there."""
+    drawn = {f"{name}_mean": f"aquifer/{name}_draws" for name in mesh.draws}
+    return {
+        name: Layer(name.replace("_", " "), "", values, draws=drawn.get(name, ""))
+        for name, values in mesh.fields.items()
+        if values.ndim == 1
+    }
 
 
 def _with_fit(columns: dict[str, Array], fit: dict[str, Any]) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def _uneven(count: int) -> Array:
 
 
 def _for_prior(case: IceCase, lengths: list[float]) -> list[int]:
-    if case.prior is None:
+    if case.prior.beta is None:
         return [0] * len(lengths)
     ranges = case.prior.beta.ranges(len(lengths))
     if case.prior.beta.angle or len(ranges) != len(lengths):
@@ -139,7 +139,7 @@ def _fields(
     others: list[tuple[FieldValue | None, str, Callable[[Array], Array]]] = [
         (case.sliding.beta, "sliding.beta", np.positive),
         (case.sliding.drag_coefficient, "sliding.drag_coefficient", _softened_log),
-        (case.prior.beta.mean if case.prior else None, "prior.beta.mean", np.positive),
+        (case.prior.beta.mean if case.prior.beta else None, "prior.beta.mean", np.positive),
         (keys.width, "geometry.width", np.log),
         (case.ice.rate_factor, "ice.rate_factor", np.log),
         (case.ice.temperature, "ice.temperature", lambda celsius: np.log(rate_factor_at(celsius))),

@@ -1,9 +1,10 @@
 """The bed and the surface from a case's fields, which may end where the ice does."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
+from scipy import sparse
 
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.case.fields import evaluate, probe
@@ -45,6 +46,24 @@ def bed_and_surface(keys: Geometry, places: Places, grid: Grid) -> tuple[Array, 
     rim = None if places.on_map is None else margin(grid, places.on_map, ~is_bare)
     surface = evaluate(top, "geometry.surface", dataclasses.replace(places, spare=is_bare, rim=rim))
     return surface - thickness, surface
+
+
+def floating_share(
+    keys: Geometry, footprint: Footprint, places: Callable[[Array], Places]
+) -> Array | None:
+    """The mask's mean around each column, so that the grounding line can lie within a cell.
+
+    A column still floats if, and only if, the mask is over 0.5 at its own place.
+    """
+    if keys.floating is None:
+        return None
+    within, sizes = footprint.within(footprint.mesh.cells, 41 if footprint.dimension == 1 else 6)
+    points = np.vstack([footprint.points, within @ footprint.points])
+    remedy = "Give 0 for grounded ice, and 1 for floating"
+    floats = evaluate(keys.floating, "geometry.floating", places(points), remedy=remedy) > 0.5
+    at_columns, around = np.split(floats, [len(footprint.points)])
+    share = footprint.means_around(sparse.csr_array(sizes[:, None] * within.sign())) @ around
+    return np.where(at_columns, share.clip(0.5 + 1e-6), share.clip(None, 0.5 - 1e-6))
 
 
 def _refuse_seams(
@@ -113,9 +132,7 @@ def margin(grid: Footprint, on_map: Array, has_ice: Mask) -> Array:
 
     Those are the steps from a column with ice to one without, and the columns on the grid's sides.
     """
-    cells = grid.mesh.cells
-    steps = np.column_stack([cells.ravel(), np.roll(cells, 1, axis=1).ravel()])
-    steps = steps[has_ice[steps[:, 0]] != has_ice[steps[:, 1]]]
+    steps = grid.steps[has_ice[grid.steps[:, 0]] > has_ice[grid.steps[:, 1]]]
     sides = grid.side(*grid.edges)
     return on_map[np.vstack([steps, np.column_stack([sides, sides])])]
 

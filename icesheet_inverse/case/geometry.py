@@ -17,9 +17,10 @@ from geobayes.io.geo.formats import is_raster
 from geobayes.io.geo.raster_files import open_raster
 from geobayes.io.sources import DataFile, FieldTable
 from icesheet_inverse.case.columns import along_flowline, over_rectangle
-from icesheet_inverse.case.elevations import bed_and_surface, margin
+from icesheet_inverse.case.elevations import bed_and_surface, floating_share, margin
+from icesheet_inverse.case.outline import Outline
 from icesheet_inverse.case.schema import EndTable, Geometry, IceCase, SideTable
-from icesheet_inverse.case.velocity_maps import raster_axes
+from icesheet_inverse.case.sides import side_velocity
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import End, Speed, Velocity
 from icesheet_inverse.model.flotation import Flotation
@@ -41,10 +42,6 @@ def build_ice(case: IceCase, path: Path, frame: Frame, fineness: float = 1.0) ->
     An end whose speed is "observed" stands still for now.
     """
     keys = case.geometry
-    used, unused = ("ends", "sides") if keys.flowline is not None else ("sides", "ends")
-    if getattr(case, unused).model_fields_set:
-        kind = "a flowline" if keys.flowline else "3-D ice"
-        raise InputError(f"{path}: {unused}: {kind} has none. Describe its [{used}].")
     flowline = None
     if isinstance(keys.flowline, DataFile) and keys.surface is None:
         if is_vector(keys.flowline):
@@ -89,16 +86,24 @@ def _scaled(cells: list[int], fineness: float) -> list[int]:
     return [max(count, 3) for count in counts[:-1]] + [max(counts[-1], 1)]
 
 
-def places_in(ice: IceBody, points: Array, frame: Frame) -> Places:
+def places_in(ice: IceBody, points: Array, frame: Frame, outline: Outline | None = None) -> Places:
     """Of points in the ice, with z last. A field needs no value where the thickness is zero."""
-    footprint, along, rim = ice.footprint, None, None
-    if ice.track:
-        along = ice.track.at(points[:, 0])
-        rim = margin(footprint, ice.track.at(footprint.points[:, 0]), ice.thickness > 0)
-    elif footprint.dimension == 2:
-        rim = margin(footprint, footprint.points, ice.thickness > 0)
-    is_bare = footprint.interpolation(points[:, :-1]) @ ice.thickness < 1e-6
-    return Places(ice.positions(*points.T), frame=frame, along_line=along, rim=rim, spare=is_bare)
+    along = ice.track.at(points[:, 0]) if ice.track else None
+    spare = ice.footprint.interpolation(points[:, :-1]) @ ice.thickness < 1e-6
+    if outline:
+        spare |= outline.is_near_edge(points[:, :-1])
+    return Places(
+        ice.positions(*points.T), frame=frame, along_line=along, rim=rim(ice), spare=spare
+    )
+
+
+def rim(ice: IceBody, is_needed: Mask | bool = True) -> Array | None:
+    """Where a map may end, that needs values only in these columns of the ice."""
+    footprint = ice.footprint
+    if ice.track is None and footprint.dimension == 1:
+        return None
+    on_map = ice.track.at(footprint.points[:, 0]) if ice.track else footprint.points
+    return margin(footprint, on_map, (ice.thickness > 0) & is_needed)
 
 
 def _section(case: IceCase, flowline: Flowline, frame: Frame, cells: list[int]) -> Section:
@@ -107,12 +112,17 @@ def _section(case: IceCase, flowline: Flowline, frame: Frame, cells: list[int]) 
         ends[name] = end
         if isinstance(end, EndTable):
             ends[name] = end.front() or Speed(end.speed if isinstance(end.speed, float) else 0.0)
-    along, through = cells
-    x, track = np.linspace(flowline.x[0], flowline.x[-1], along + 1), flowline.track
-    columns = Places({"x": x}, frame=frame, along_line=track.at(x) if track else None)
-    floating = _floating(case.geometry, columns, np.interp(x, flowline.x, flowline.thickness))
+    count, through = cells
+    x, track = np.linspace(flowline.x[0], flowline.x[-1], count + 1), flowline.track
+
+    def on_line(points: Array) -> Places:
+        x, along = points[:, 0], track.at(points[:, 0]) if track else None
+        is_bare = np.interp(x, flowline.x, flowline.thickness) < BARE
+        return Places({"x": x}, frame=frame, along_line=along, spare=is_bare)
+
+    floating = floating_share(case.geometry, Grid.of([x], [flowline.periodic]), on_line)
     section = Section.of(
-        flowline, (along, through), **ends, density=case.ice.density, floating=floating
+        flowline, (count, through), **ends, density=case.ice.density, floating=floating
     )
     if case.geometry.width is None:
         return section
@@ -187,39 +197,25 @@ def _volume(case: IceCase, frame: Frame, cells: list[int]) -> Volume:
     keys = case.geometry
     assert keys.x and keys.y
     footprint = rectangle(keys.x, keys.y, cells, keys.periodic)
-    columns = Places(dict(zip("xy", footprint.points.T, strict=True)), frame=frame)
+    columns = Places.of_map(footprint.points, frame)
     bed, surface = bed_and_surface(keys, columns, footprint)
+
+    def on_grid(points: Array) -> Places:
+        """Maps have no values off the ice."""
+        is_bare = footprint.interpolation(points) @ (surface - bed < BARE) > 1e-6
+        return dataclasses.replace(Places.of_map(points, frame), spare=is_bare)
 
     sides: dict[str, End | None] = {}
     for name, side in case.sides:
         sides[name] = side.front() if isinstance(side, SideTable) else side
         if isinstance(side, SideTable) and side.water_level is None:
             on_side = footprint.side(name)
-            # Velocity maps have no values off the ice.
             has_ice = (surface - bed)[on_side] >= BARE
             velocity = np.zeros((len(on_side), 2))
             if has_ice.any():
                 places = columns.subset(on_side[has_ice])
-                velocity[has_ice] = _side_velocity(side, f"sides.{name}", places)
+                velocity[has_ice] = side_velocity(side, f"sides.{name}", places)
             sides[name] = Velocity(*velocity.T)
     measured = None if keys.thickness is None else surface - bed
-    flotation = Flotation(case.ice.density, measured, _floating(keys, columns, surface - bed))
+    flotation = Flotation(case.ice.density, measured, floating_share(keys, footprint, on_grid))
     return Volume.over(footprint, bed, surface, cells[2], sides, flotation)
-
-
-def _floating(keys: Geometry, columns: Places, thickness: Array) -> Mask | None:
-    if keys.floating is None:
-        return None
-    places = dataclasses.replace(columns, spare=thickness < BARE)
-    remedy = "Give 0 for grounded ice, and 1 for floating"
-    return evaluate(keys.floating, "geometry.floating", places, remedy=remedy) > 0.5
-
-
-def _side_velocity(side: SideTable, key: str, places: Places) -> Array:
-    """A raster's component lies along that raster's own axis."""
-    assert places.on_map is not None
-    velocity = np.zeros(places.on_map.shape)
-    for axis, (name, field) in enumerate((("vx", side.vx), ("vy", side.vy))):
-        direction = raster_axes(field, name, places.on_map, places.frame)[..., axis]
-        velocity += evaluate(field or 0.0, f"{key}.{name}", places)[:, None] * direction
-    return velocity

@@ -1,9 +1,12 @@
 """An ice case's predictions and candidate sensors, as further sensors."""
 
+import dataclasses
+
 import numpy as np
 
 from geobayes import InputError
 from geobayes.arrays import Array
+from geobayes.case.maps import line_of
 from geobayes.case.predictions import Predictions
 from geobayes.case.readings import candidates_of
 from geobayes.errors import blaming
@@ -11,15 +14,24 @@ from geobayes.io.geo.crs import Frame
 from icesheet_inverse.case.schema import IceCase, Prediction
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.quadrature import over_box
+from icesheet_inverse.model.footprint import Grid
+from icesheet_inverse.model.quadrature import along_path, over_box
 from icesheet_inverse.model.sensors import Sensors
+
+MAX_GATE_VERTICES = 10_000
 
 
 def further_sensors(case: IceCase, ice: IceBody, frame: Frame) -> tuple[Sensors, Predictions]:
     axes = ice.footprint.names
     boxes, quantities = [], [keys.quantity for keys in case.prediction]
+    paths = {}
     for number, keys in enumerate(case.prediction):
-        boxes.append(_box(keys, f"prediction[{number}]", ice))
+        if keys.along is None:
+            boxes.append(_box(keys, f"prediction[{number}]", ice))
+        else:
+            with blaming(f"prediction[{number}].along"):
+                paths[number] = path = _path(line_of(keys.along, frame), ice)
+            boxes.append(np.array([path.min(axis=0), path.max(axis=0)]))
 
     candidates = None
     if case.candidates:
@@ -34,10 +46,29 @@ def further_sensors(case: IceCase, ice: IceBody, frame: Frame) -> tuple[Sensors,
         quantities += [case.candidates.quantity] * len(places)
 
     lows, highs = np.reshape(boxes, (-1, 2, len(axes))).swapaxes(0, 1)
-    units = {"flux": f"m{len(axes) + 1}/a", "basal_drag": "kPa"}
-    return Sensors.at(lows, np.array(quantities, str), highs), Predictions(
-        {p.name: units.get(p.quantity, "m/a") for p in case.prediction}, candidates
+    sensors = dataclasses.replace(Sensors.at(lows, np.array(quantities, str), highs), paths=paths)
+    power = len(axes) + 1
+    units = {"flux": f"m{power}/a", "volume": f"m{power}", "basal_drag": "kPa"}
+    masses = {"flux": "Gt/a", "volume": "Gt"} if len(axes) == 2 else {}
+    return sensors, Predictions(
+        {p.name: units.get(p.quantity, "m/a") for p in case.prediction},
+        candidates,
+        {
+            p.name: (masses[p.quantity], ice.density / 1e12)
+            for p in case.prediction
+            if p.quantity in masses
+        },
     )
+
+
+def _path(line: Array, ice: IceBody) -> Array:
+    if ice.footprint.dimension == 1:
+        raise InputError("a flowline's gate is at one x. Give that.")
+    if not 2 <= len(line) <= MAX_GATE_VERTICES:
+        raise InputError(f"has {len(line)} vertices. Give 2 to {MAX_GATE_VERTICES}.")
+    if len(along_path(ice, line)[0]) == 0:
+        raise InputError("does not cross the ice. Move it, or check crs.")
+    return line
 
 
 def _check_quantity(quantity: str, ice: IceBody) -> None:
@@ -55,16 +86,21 @@ def _box(keys: Prediction, key: str, ice: IceBody) -> Array:
 
     given = [getattr(keys, axis) for axis in axes]
     is_wide = [place is None or isinstance(place, list) for place in given]
-    wide, need = {
-        "basal_drag": (len(axes), "{} = [from, to], or none for the whole bed"),
-        "flux": (len(axes) - 1, "one x" + " or one y, and the other as [from, to]" * ("y" in axes)),
-    }.get(keys.quantity, (0, "one {}"))
+    area = len(axes), "{} = [from, to], or none for the whole bed"
+    gate = "one x" + " or one y, and the other as [from, to]; or a line, as along" * ("y" in axes)
+    wide, need = {"basal_drag": area, "volume": area, "flux": (len(axes) - 1, gate)}.get(
+        keys.quantity, (0, "one {}")
+    )
+    if keys.quantity == "sliding_speed":
+        wide, need = len(axes) * any(is_wide), f"one {{0}}; or for a mean, {area[1].format('{0}')}"
     if sum(is_wide) != wide:
         raise InputError(f"{key}.x: {keys.quantity} needs {need.format(' and '.join(axes))}.")
 
     for axis, place, limits, has_width in zip(axes, given, box.T, is_wide, strict=True):
         first, last = limits
         limits[:] = limits if place is None else place
+        if has_width and not isinstance(ice.footprint, Grid):  # a range may overhang an outline
+            limits[:] = limits.clip(first, last)
         if not first <= limits[0] <= limits[1] <= last or (has_width and limits[0] == limits[1]):
             raise InputError(
                 f"{key}.{axis}: must lie on the ice, rising within {first:.10g} to {last:.10g}."

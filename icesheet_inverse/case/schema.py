@@ -10,7 +10,9 @@ from geobayes.case.fields import FieldValue
 from geobayes.case.priors import LogSpread, Spread
 from geobayes.case.quantities import (
     Distance,
+    FileValue,
     Metres,
+    Point,
     Positive,
     Vertices,
     in_unit,
@@ -18,8 +20,9 @@ from geobayes.case.quantities import (
     measured_within,
 )
 from geobayes.case.schema import CandidateKeys, Case, ModelErrorKeys, Observations, PredictionKeys
+from geobayes.errors import blaming
 from geobayes.io.geo.formats import is_raster
-from geobayes.io.sources import FieldTable, Keys, key, named_file, one_of
+from geobayes.io.sources import DataFile, FieldTable, Keys, key, named_file, one_of
 from icesheet_inverse.model.ends import WaterLevel
 from icesheet_inverse.model.volume import SIDE_CHOICES
 from icesheet_inverse.physics import ICE_DENSITY, SEA_WATER_DENSITY
@@ -32,10 +35,19 @@ RATE_FACTOR_RANGES = (10, 2)  # across and in z, in mean thicknesses
 
 Span = Annotated[list[Metres], Field(min_length=2, max_length=2)]
 Length = Annotated[FieldValue, measured("m")]
+OutlineValue = Annotated[
+    Annotated[list[Point], Tag("<list>")]
+    | Annotated[
+        Annotated[Literal["ice"], Tag("<word>")] | Annotated[FileValue, Tag("<file>")],
+        pydantic.Discriminator(lambda value: "<word>" if value == "ice" else "<file>"),
+        Tag("<named>"),
+    ],
+    one_of('a file, a list of [x, y] vertices, or "ice"', list=list, named=(str, dict, DataFile)),
+]
 
 
 class Geometry(Keys):
-    """A flowline; or in 3-D, a bed and a surface over the rectangle of x and y."""
+    """A flowline; or in 3-D, a bed and a surface over an outline or a rectangle."""
 
     flowline: Vertices | None = key(
         "A table of `x`, `surface`, `bed` or `thickness`, and perhaps `width`. Or, with `surface` "
@@ -45,7 +57,18 @@ class Geometry(Keys):
     reverse: bool | None = key(
         "Whether that course was drawn upstream. Needed if the surface rises along it", None
     )
-    x: Span | None = key("m. For 3-D ice, `[from, to]`", None)
+    outline: OutlineValue | None = key(
+        "Of 3-D ice: polygons from a GIS, with their holes; a list or table of `x` and `y`; or "
+        '`"ice"`, for wherever there is thickness',
+        None,
+    )
+    cell_size: Distance | None = key(
+        "m. The side of the largest cells over an outline. They shrink where the thickness or the "
+        "speed changes fast",
+        None,
+    )
+    layers: int = key("The cells through the ice, over an outline", 2, ge=1, le=100)
+    x: Span | None = key("m. `[from, to]`: of a rectangle of 3-D ice, or to clip an outline", None)
     y: Span | None = key("m. Likewise", None)
     surface: Length | None = key("A field: its elevation, in m", None)
     bed: Length | None = key("A field: its elevation, in m", None)
@@ -74,6 +97,8 @@ class Geometry(Keys):
     @classmethod
     def _usable(cls, cells: list[int], info: pydantic.ValidationInfo) -> list[int]:
         is_3d = info.data.get("flowline") is None and any(map(info.data.get, ("x", "y", "bed")))
+        if info.data.get("outline") is not None:
+            raise ValueError("counts those of a grid. Over an outline, give cell_size and layers")
         if len(cells) != 2 + is_3d:
             axes = "x, along y," if is_3d else "the flow"
             raise ValueError(f"must count the cells along {axes} and through the ice")
@@ -86,19 +111,26 @@ class Geometry(Keys):
     def _one_shape(self) -> Self:
         given = {name for name, value in self if value is not None}
         profile = given & {"surface", "bed", "thickness"}
+        if "outline" not in given and (idle := {"cell_size", "layers"} & self.model_fields_set):
+            raise ValueError(f"{min(idle)} is for an outline. Give cells")
+        if "outline" in given and ("flowline" in given or self.periodic):
+            raise ValueError("an outline is no flowline, and is not periodic. Remove one of them")
         if "flowline" in given:
             if given & {"x", "y"} or self.periodic == "y":
                 raise ValueError("a flowline has no y, and its table or its course gives x")
             needs_profile = bool(profile) or isinstance(self.flowline, list)
         else:
-            if not (profile or given & {"x", "y"}):
+            if not (profile or given & {"x", "y", "outline"}):
                 raise ValueError(
-                    "flowline is missing. Give a flowline; or for 3-D, x, y, bed and surface"
+                    "flowline is missing. Give a flowline; or for 3-D, an outline, bed and surface"
                 )
             if idle := given & {"width", "reverse"}:
                 raise ValueError(f"{min(idle)} is for a flowline. Remove it")
-            if lacking := {"x", "y"} - given:
-                raise ValueError(f"{min(lacking)} is missing. Give x and y, or a flowline")
+            lacking = {"x", "y"} - given
+            if lacking and not ("outline" in given and len(lacking) == 2):
+                raise ValueError(
+                    f"{min(lacking)} is missing. Give x and y, an outline or a flowline"
+                )
             needs_profile = True
         if needs_profile and (len(profile) != 2 or "surface" not in profile):
             missing = "surface is missing. " * ("surface" not in profile)
@@ -119,11 +151,13 @@ class _CutOrFront(Keys):
 
     @pydantic.model_validator(mode="after")
     def _one_kind(self) -> Self:
-        names = [name for name in type(self).model_fields if name not in _CutOrFront.model_fields]
+        names = [name for name in type(self).model_fields if name in ("speed", "vx", "vy")]
         is_cut = any(getattr(self, name) is not None for name in names)
-        if is_cut == (self.water_level is not None):
-            raise ValueError(f"give either {' and '.join(names)} or water_level")
-        if is_cut and self.water_density is not None:
+        is_word = getattr(self, "condition", None) is not None
+        if is_cut + is_word + (self.water_level is not None) != 1:
+            word = " or condition" * hasattr(self, "condition")
+            raise ValueError(f"give either {' and '.join(names)} or water_level{word}")
+        if self.water_level is None and self.water_density is not None:
             raise ValueError("water_density goes with water_level. Remove it")
         return self
 
@@ -149,6 +183,15 @@ class SideTable(_CutOrFront):
         "A field, in m/a: the surface velocity at a cut. By default 0", None
     )
     vy: Annotated[FieldValue, measured("m/a")] | None = key("Likewise", None)
+
+
+class Side(SideTable):
+    condition: Literal["divide", "wall", "overburden", "free"] | None = key(
+        "In place of a cut or a front", None
+    )
+    along: Vertices | None = key(
+        "A line along the outline. With none, all that would be taken as a cut", None
+    )
 
 
 EndValue = Annotated[
@@ -193,6 +236,7 @@ class Ice(Keys):
         None,
     )
     density: Annotated[float, Field(ge=300, le=1000), measured("kg/m3")] = key("kg/m³", ICE_DENSITY)
+    flow: Literal["stokes"] = key("The equations that are solved", "stokes")
 
     @pydantic.model_validator(mode="after")
     def _one_rheology(self) -> Self:
@@ -254,9 +298,20 @@ class BetaPrior(Spread):
     mean: FieldValue = key("A field: the centre")
 
 
+class RateFactorPrior(Spread):
+    median: FieldValue | None = key("A field: the centre. By default, `[ice]`'s value", None)
+
+
 class Priors(Keys):
-    beta: Annotated[BetaPrior, measured_within(mean="", sd="")] = key(
-        "Of the natural logarithm of the drag coefficient in Pa a/m"
+    beta: Annotated[BetaPrior, measured_within(mean="", sd="")] | None = key(
+        "Of the natural logarithm of the drag coefficient in Pa a/m. By default, "
+        "[one is chosen](ice.md#priors)",
+        None,
+    )
+    rate_factor: Annotated[RateFactorPrior, measured_within(sd="")] | None = key(
+        "With it, the rate factor is inferred too. It departs alike at all depths, unless `range` "
+        "is a list",
+        None,
     )
 
 
@@ -271,7 +326,8 @@ class ModelError(ModelErrorKeys):
         | None
     ) = key(
         f'Of its logarithm; or `"exact"`. By default a field of sd {RATE_FACTOR_SD}, with ranges '
-        f"of {RATE_FACTOR_RANGES[0]} thicknesses across and {RATE_FACTOR_RANGES[1]} in z",
+        f"of {RATE_FACTOR_RANGES[0]} thicknesses across and {RATE_FACTOR_RANGES[1]} in z; "
+        "over an outline, the same at all depths",
         None,
     )
     glen_n: LogSpread | None = key(
@@ -282,6 +338,7 @@ class ModelError(ModelErrorKeys):
         "of its thickness",
         None,
     )
+    width: LogSpread | None = key("Of the logarithm of a flowline's width", None)
 
 
 def _raster(field: FieldTable) -> FieldTable:
@@ -351,11 +408,21 @@ Place = Annotated[
 
 
 class Prediction(PredictionKeys):
-    quantity: Literal["flux", "basal_drag", "vx", "vy", "vz", "speed"] = key(
-        "A flux through a gate, the mean basal drag in kPa, or a surface velocity"
+    quantity: Literal[
+        "flux", "basal_drag", "sliding_speed", "volume", "vx", "vy", "vz", "speed"
+    ] = key(
+        "A flux through a gate; the mean basal drag in kPa; the sliding speed, at a place or as a "
+        "mean; the volume of ice; or a surface velocity"
     )
     x: Place | None = key("m. A position, or `[from, to]`. With none, the whole length", None)
     y: Place | None = key("Likewise, in 3-D", None)
+    along: Vertices | None = key("In place of those, for a flux in 3-D: the gate's line", None)
+
+    @pydantic.model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.along is not None and (self.quantity, self.x, self.y) != ("flux", None, None):
+            raise ValueError("along is the gate of a flux, in place of x and y. Remove one")
+        return self
 
 
 class Candidates(CandidateKeys):
@@ -366,12 +433,15 @@ class Candidates(CandidateKeys):
 
 
 class IceCase(Case):
-    geometry: Geometry = key("A flowline; or in 3-D, a bed and a surface over a rectangle")
+    geometry: Geometry = key("A flowline; or in 3-D, a bed and a surface over an outline")
     ends: Ends = key(
         "Of a flowline. Needed for each that has thickness and is not periodic",
         Ends.model_construct(),
     )
-    sides: Sides = key("Likewise, of 3-D ice", Sides.model_construct())
+    sides: Sides = key("Likewise, of a rectangle", Sides.model_construct())
+    side: list[Side] = key(
+        "Stretches of an outline that are not to be recognised", [], max_length=20
+    )
     ice: Ice = key("Its rheology")
     sliding: Sliding = key(
         "The law; and the beta that `forward` solves with", Sliding.model_construct()
@@ -379,7 +449,7 @@ class IceCase(Case):
     observations: IceObservations | None = key(
         "Surface velocities. Without them, `forward` predicts at every column", None
     )
-    prior: Priors | None = key("What `invert` starts from", None)
+    prior: Priors = key("What `invert` starts from", Priors.model_construct())
     model_error: Annotated[ModelError, pydantic.BeforeValidator(ModelError.or_none)] = key(
         'What is uncertain, but not inferred. `"none"` takes the model, its mesh, the stated noise '
         "and every reading as they are",
@@ -387,3 +457,33 @@ class IceCase(Case):
     )
     prediction: list[Prediction] = key("`invert` reports the P5, P50 and P95 of each", [])
     candidates: Candidates | None = key("`invert` ranks them by what they add to predictions", None)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _median_in_its_unit(cls, case: Any) -> Any:
+        """That unit depends on the exponent, which is in another table."""
+        try:
+            prior, glen_n = case["prior"]["rate_factor"], float(case["ice"]["glen_n"])
+            median = prior["median"]
+        except (KeyError, TypeError, ValueError):
+            return case
+        with blaming("prior.rate_factor.median"):
+            prior = prior | {"median": in_unit(median, f"Pa^-{glen_n:g}/a")}
+        return case | {"prior": case["prior"] | {"rate_factor": prior}}
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        kind, used = "3-D ice", "[sides]"
+        if self.geometry.flowline is not None:
+            kind, used = "a flowline", "[ends]"
+        elif self.geometry.outline is not None:
+            kind, used = "an outline", "[[side]]"
+        given = {"[ends]": self.ends.model_fields_set, "[sides]": self.sides.model_fields_set}
+        for table, keys in (given | {"[[side]]": self.side}).items():
+            if keys and table != used:
+                raise ValueError(f"{table.strip('[]')}: {kind} has none. Describe its {used}")
+        if sum(side.along is None for side in self.side) > 1:
+            raise ValueError("side: only one may leave out along. Give the others their lines")
+        if self.prior.rate_factor and "rate_factor" in self.model_error.stated:
+            raise ValueError("rate_factor: is in both prior and model_error. Remove one")
+        return self

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
 from geobayes import InputError
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Mask
 from geobayes.errors import blaming
 from geobayes.io.geo.crs import Frame
 from geobayes.io.geo.formats import is_raster
@@ -41,13 +42,42 @@ def raster_axes(field: object, name: str, points: Array, frame: Frame) -> Array:
         return frame.axes(points, raster.crs, field.file)
 
 
-def sample_velocity(keys: IceObservations, ice: IceBody, frame: Frame) -> tuple[Table, str]:
-    """A table as a user might have made it from the rasters, and a note on how it was made."""
+def sample_velocity(
+    keys: IceObservations, ice: IceBody, frame: Frame, holds: Callable[[Array], Mask]
+) -> tuple[Table, str]:
+    """A table as a user might have made it from the rasters, and a note on how it was made.
+
+    `holds` says whether each of some places on the map has 3-D ice.
+    """
+    spacing = 0.0
+
+    def places(raster: Raster) -> dict[str, Array]:
+        nonlocal spacing
+        x, points, spacing = _places(ice, raster, frame, keys.spacing)
+        if x is None:
+            return dict(zip("xy", points[holds(points)].T, strict=True))
+        return {"x": x, "easting": points[:, 0], "northing": points[:, 1]}
+
+    table = read_maps(keys, frame, places)
+    note = f"Velocities are read at {len(table)} places, about {spacing:.4g} m apart"
+    note += "." if ice.track else f", on {len(table) * spacing**2 / 1e6:.4g} km²."
+    if not keys.correlation_length:
+        note += (
+            " Their errors count as independent, which neighbouring pixels' seldom are: set "
+            "observations.correlation_length to the width of the tracking window."
+        )
+    return table, note
+
+
+def read_maps(
+    keys: IceObservations, frame: Frame, places: Callable[[Raster], dict[str, Array]]
+) -> Table:
+    """`places` gives the table's first columns, from the first raster. They end with a map's."""
     maps = {name: field for name in _LAYERS if isinstance(field := getattr(keys, name), FieldTable)}
     first, source = next(iter(maps.items()))
     with blaming(f"observations.{first}"), open_raster(source, _LAYERS[first]) as raster:
-        x, points, spacing = _places(ice, raster, frame, keys.spacing)
-        unit, crs = raster.unit, raster.crs
+        place, unit, crs = places(raster), raster.unit, raster.crs
+    points = np.column_stack(list(place.values())[-2:])
 
     columns = {}
     for name, field in maps.items():
@@ -69,18 +99,8 @@ def sample_velocity(keys: IceObservations, ice: IceBody, frame: Frame) -> tuple[
     # A velocity is of no use without its error.
     has_error = np.all([c > 0 for name, c in columns.items() if name.startswith("sigma")], axis=0)
     columns = {name: np.where(has_error, column, np.nan) for name, column in columns.items()}
-
-    place = {"x": points[:, 0], "y": points[:, 1]}
-    if x is not None:
-        place = {"x": x, "easting": place["x"], "northing": place["y"]}
     table = Table.of(str(source.file), f"{source.file}, place", **place, **columns)
-    note = f"Velocities are read at {len(points)} places, about {spacing:.4g} m apart."
-    if not keys.correlation_length:
-        note += (
-            " Their errors count as independent, which neighbouring pixels' seldom are: set "
-            "observations.correlation_length to the width of the tracking window."
-        )
-    return dataclasses.replace(table, crs=crs), note
+    return dataclasses.replace(table, crs=crs)
 
 
 def _places(
@@ -97,7 +117,7 @@ def _places(
             "velocities as a table in x."
         )
     pixel = raster.pixel_size(ice.track.vertices[0] if ice.track else (low + high) / 2, frame)
-    size = np.prod(high - low) * ice.covered.mean()
+    size = ice.bed.measures(ice.bed.cells).sum() * ice.covered.mean()
     stride = np.ceil((size / DEFAULT_PLACES) ** (1 / len(low)) / pixel - 1e-6)
     is_chosen, spacing = spacing is not None, spacing or pixel * stride
     if np.prod((high - low) / spacing) > MAX_PLACES:
@@ -125,43 +145,55 @@ def _places(
     ]
     pixels = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
     points = raster.places(pixels, frame) if len(pixels) else pixels
-    points = points[(np.abs(points - points.clip(low, high)) < 1e-6).all(axis=1)]
-    return None, points[ice.has_ice(points)], stride * pixel
+    return None, points, stride * pixel
 
 
-def onto_ice(table: Table, ice: IceBody, frame: Frame) -> tuple[Table, list[str]]:
-    """With its places and components in the model's axes; and any notes on that."""
+def on_map_axes(table: Table, frame: Frame) -> Table:
+    """Of 3-D ice: with its components along the case's axes."""
+    if table.crs is None or not ("vx" in table or "vy" in table):
+        return table
+    turn = _axes(table, ("x", "y"), frame)
+    if np.allclose(np.nan_to_num(turn - np.eye(2)), 0):
+        return table
+    return table.with_columns(**_turned(table, turn))
+
+
+def along_flowline(table: Table, ice: IceBody, frame: Frame) -> tuple[Table, list[str]]:
+    """With its places and components along the line; and any notes on that."""
     if ice.track and "y" in table:
         table = _located(table, ice)
-    is_map = "easting" in table or (ice.footprint.dimension == 2 and table.crs is not None)
-    if not is_map or not ("vx" in table or "vy" in table):
+    if not (ice.track and "easting" in table and ("vx" in table or "vy" in table)):
         if ice.track and "vy" in table:
             raise InputError(f"{table.path}: has vy, but no y. Give map coordinates, or remove vy.")
         return table, []
-    names = ("easting", "northing") if ice.track else ("x", "y")
+    along = ice.track.heading(table.coordinates("x"), np.diff(ice.bed.points[:, 0])[0] / 2)
+    turn = np.stack([along, along @ [[0, 1], [-1, 0]]], axis=1)
+    columns = _turned(table, turn @ _axes(table, ("easting", "northing"), frame))
+    notes = _check_direction(table.path, columns["vx"], columns["vy"])
+    changes = {"vy": None, "sigma_vy": None, "across": columns["vy"]}
+    return table.with_columns(**(columns | changes)), notes
+
+
+def _axes(table: Table, names: tuple[str, str], frame: Frame) -> Array:
+    """For each row, the matrix from the file's axes to the map's."""
     points = np.column_stack([table.coordinates(name) for name in names])
-    turn = frame.axes(points, table.crs, table.path)  # from the file's axes to the map's
-    if not ice.track and np.allclose(np.nan_to_num(turn - np.eye(2)), 0):
-        return table, []
+    return frame.axes(points, table.crs, table.path)
+
+
+def _turned(table: Table, turn: Array) -> dict[str, Array]:
+    """The components and their sds, times each row's matrix."""
     if "vx" not in table or "vy" not in table:
         raise InputError(f"{table.path}: on the map, a velocity needs both vx and vy. Add one.")
-    if ice.track:
-        along = ice.track.heading(table.coordinates("x"), np.diff(ice.bed.points[:, 0])[0] / 2)
-        turn = np.stack([along, along @ [[0, 1], [-1, 0]]], axis=1) @ turn
-
     given = np.column_stack([table.numbers("vx"), table.numbers("vy")])
     vx, vy = np.einsum("pij,pj->ip", turn, given)
-    columns: dict[str, Array | None] = {"vx": vx, "vy": vy}
+    columns = {"vx": vx, "vy": vy}
     if "sigma_vx" in table or "sigma_vy" in table:
         sds = [table.numbers(n if n in table else "sigma") for n in ("sigma_vx", "sigma_vy")]
         for name, sd in zip(("sigma_vx", "sigma_vy"), sds, strict=True):
             table.require((sd > 0) | np.isnan(vx), name, "is not an sd above zero. Give one")
         turned = np.sqrt(np.einsum("pij,jp->ip", turn**2, np.square(sds)))
         columns["sigma_vx"], columns["sigma_vy"] = turned
-    if not ice.track:
-        return table.with_columns(**columns), []
-    columns |= {"vy": None, "sigma_vy": None, "across": vy}
-    return table.with_columns(**columns), _check_direction(table.path, vx, vy)
+    return columns
 
 
 def _located(table: Table, ice: IceBody) -> Table:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.mesh.extrusion import Extrusion
 from geobayes.mesh.nodes import NodeMesh
+from geobayes.parallel.layout import Part
 from icesheet_inverse.model.ends import End, WaterLevel
 from icesheet_inverse.model.flotation import sea_of
 from icesheet_inverse.model.footprint import Footprint
@@ -24,12 +27,24 @@ class IceBody(Extrusion):
     """What a Section and a Volume share. Arrays have a value for each column, in m."""
 
     footprint: Footprint
-    afloat: Mask
+    grounding: Array  # linear between the columns, and above zero where the ice is grounded
     ends: dict[str, End | None]
     width: Array | None = None
     track: Track | None = None
     density: float = ICE_DENSITY  # kg/m^3
     raised: Array | float = 0.0  # how far each column's surface was moved up, to float
+
+    @property
+    def afloat(self) -> Mask:
+        return self.grounding < 0
+
+    @property
+    def grounding_line(self) -> Array:
+        """The places at which it crosses from one column to the next."""
+        start, end = self.footprint.steps[self.afloat[self.footprint.steps] @ [-1, 1] == 1].T
+        share = self.grounding[start] / (self.grounding[start] - self.grounding[end])
+        points = self.footprint.points
+        return points[start] + share[:, None] * (points[end] - points[start])
 
     @property
     def sea(self) -> WaterLevel | None:
@@ -81,6 +96,22 @@ class IceBody(Extrusion):
         faces = len(self.covered_cells) + self.layers * len(self.footprint.mesh.boundary)
         edges = vertices + cells - 1 + faces * (self.body.dimension == 3)
         return self.body.dimension * (vertices + edges) + vertices
+
+    @cached_property
+    def depth_means(self) -> sparse.csr_array:
+        """From a field at the body's nodes to its mean through each covered column."""
+        weights = np.ones(self.layers + 1) / self.layers
+        weights[[0, -1]] /= 2
+        (columns,) = np.nonzero(self.covered)
+        nodes = self.body.node_of_vertex[self.vertex_at[columns]]
+        entries = np.tile(weights, len(columns)), (columns.repeat(len(weights)), nodes.ravel())
+        return sparse.csr_array(entries, (len(self.base), self.body.size))
+
+    def is_within(self, part: Part) -> bool:
+        """Whether this part of the parameters lies on the body, and not on the bed."""
+        if part.coordinates is None:
+            return part.size == self.body.size
+        return part.coordinates.shape[1] == self.body.dimension
 
     def slopes(self, elevation: Array, pairs: Indices | None = None) -> Array:
         """Its gradient midway between these pairs of columns, or else at each column.

@@ -14,6 +14,7 @@ from geobayes.fem.forms import dof_count
 from geobayes.mesh.domain import edge_keys
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import Speed, Velocity
+from icesheet_inverse.model.pointwise import shearing
 from icesheet_inverse.physics import GRAVITY
 
 BASE, SURFACE, FIRST_SIDE = 1, 2, 3  # the sides follow in the order of IceBody.ends
@@ -125,7 +126,8 @@ class VelocityConditions:
         share = np.minimum((z - ice.base[columns]).mean(axis=1) / thickness, 1.0)
         base, thickening = (ice.slopes(values, columns) for values in (ice.base, ice.thickness))
         driving = ice.density * GRAVITY * thickness * np.linalg.norm(base + thickening, axis=1)
-        sliding_share = self._shear_profile(1 - share, np.maximum(driving, MIN_STRESS))
+        stresses = np.maximum(driving, MIN_STRESS) * [1 - share, np.ones(len(share))]
+        sliding_share = np.divide(*shearing(self._viscosity, stresses))
 
         # The foot of a node's line may be on another rank.
         side, lines = ice.footprint.side(name), edge_keys(self._columns)
@@ -143,17 +145,3 @@ class VelocityConditions:
                 (1 - sliding_share) * at_surface.mean(axis=1),
             )
         self._follow(above, base + share[:, None] * thickening)
-
-    def _shear_profile(self, depth: Array, basal_stress: Array) -> Array:
-        """The share of a column's shearing that lies above this share of its depth.
-
-        The stress rises evenly with depth, so the shearing is the integral of the strain rate over
-        the stress. For Glen's law the share is depth^(n + 1), which these logarithms give exactly.
-        """
-        rate = np.logspace(-40, 10, 2000)
-        stress = 2 * self._viscosity(rate) * rate
-        shearing = np.cumsum((rate[1:] + rate[:-1]) / 2 * np.diff(stress))
-        table = np.log(np.maximum([stress[1:], shearing], 1e-300))
-        wanted = np.log([np.maximum(depth * basal_stress, 1e-300), basal_stress])
-        above, whole = np.exp(np.interp(wanted, *table))
-        return above / whole

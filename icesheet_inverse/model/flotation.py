@@ -15,6 +15,10 @@ from icesheet_inverse.physics import ICE_DENSITY
 
 # Ice within this height of floating floats, in m. Surveys cannot tell the difference.
 FLOTATION_MARGIN = 1.0
+# But ice that nears flotation steadily, by at least this much in each metre, stays grounded until
+# it is there. Otherwise the margin would move a gentle grounding line far upstream.
+MIN_APPROACH = 5e-4
+_ROUND_OFF = 0.01  # m
 # Firn and the geoid put a shelf some 10 m off flotation. A shift past this, in m, is a mistake.
 MAX_SHIFT = 100.0
 
@@ -27,13 +31,14 @@ class Flotation:
         density: Of the ice, in kg/m^3.
         thickness: The measured one of each column, in m. A floating column keeps it, and is
             shifted up or down. Without it, or where it is NaN, the surface says how thick that is.
-        floating: Whether each column floats. By default those do that the water would lift. With
-            no front, such ice floats in a sea at level 0.
+        floating: Whether each column floats; or a number for each, which is over 0.5 if it does.
+            The grounding line is where that passes 0.5. With no front, such ice floats in a sea
+            at level 0. By default those columns float that the water would lift.
     """
 
     density: float = ICE_DENSITY
     thickness: Array | None = None
-    floating: Mask | None = None
+    floating: Mask | Array | None = None
 
 
 def float_ice(
@@ -43,30 +48,32 @@ def float_ice(
     surface: Array,
     ends: Mapping[str, End | None],
     table: str,
-) -> tuple[Mask, Array]:
+) -> tuple[Array, Array]:
     """Moves `base` and `surface` to flotation, in place. `table` names the ends in errors.
 
     Returns:
-        Whether each column floats, and how far its surface was raised, in m.
+        The `grounding` of an IceBody; and how far each column's surface was raised, in m.
     """
     fronts = {name: end for name, end in ends.items() if isinstance(end, WaterLevel)}
-    afloat, given = np.zeros(len(base), bool), surface.copy()
+    heights, given = np.maximum(surface - base, 2 * FLOTATION_MARGIN), surface.copy()
     for name, water in fronts.items():
         with blaming(f"{table}.{name}"):
             if water.water_density <= flotation.density:
                 raise InputError("the water must be denser than the ice. Correct water_density.")
             reached = _reached(water, name, footprint, base, surface)
         if flotation.floating is None:
-            draught = (water.water_level - base) * water.water_density / flotation.density
-            measured = np.inf if flotation.thickness is None else flotation.thickness
-            above_flotation = np.fmin(surface - base, measured) - draught
-            _settle(flotation, water, reached & (above_flotation < 0), base, surface)
-            afloat |= reached & (above_flotation <= FLOTATION_MARGIN)
-    if flotation.floating is not None:
-        afloat, water = flotation.floating & (surface > base), sea_of(ends) or WaterLevel(0.0)
+            above = above_flotation(flotation, water, base, surface)
+            _settle(flotation, water, reached & (above < 0), base, surface)
+            heights[reached] = np.minimum(heights, above)[reached]
+    if flotation.floating is None:
+        grounding = _grounding(heights, footprint)
+    else:
+        afloat = (flotation.floating > 0.5) & (surface > base)
+        water, distance = sea_of(ends) or WaterLevel(0.0), np.abs(flotation.floating - 0.5) + 1e-9
         with blaming("geometry.floating"):
             _require_freeboard(water, footprint, afloat, surface)
         _settle(flotation, water, afloat, base, surface)
+        grounding = np.where(afloat, -distance, distance)
     raised = surface - given
     if abs(raised[worst := int(np.abs(raised).argmax())]) > MAX_SHIFT:
         raise InputError(
@@ -74,7 +81,36 @@ def float_ice(
             f"{raised[worst]:.0f} m. Correct the thickness or the water's level; and give any "
             "geometry.floating as 0 for grounded ice, and 1 for floating."
         )
-    return afloat, raised
+    return grounding, raised
+
+
+def above_flotation(flotation: Flotation, water: WaterLevel, base: Array, surface: Array) -> Array:
+    """By how much each column is too thick for this water to lift, in m."""
+    draught = (water.water_level - base) * water.water_density / flotation.density
+    measured = np.inf if flotation.thickness is None else flotation.thickness
+    return np.fmin(surface - base, measured) - draught
+
+
+def _grounding(heights: Array, footprint: Footprint) -> Array:
+    """The heights above flotation, changed so that they pass zero at the grounding line."""
+    grounded = heights > FLOTATION_MARGIN
+    if grounded.all():
+        return heights
+    start, end = footprint.steps.T
+    steps, falls = footprint.points[end] - footprint.points[start], heights[start] - heights[end]
+    is_steady = (falls > MIN_APPROACH * np.linalg.norm(steps, axis=1)) & (heights[end] > _ROUND_OFF)
+    is_steady &= falls <= 2 * FLOTATION_MARGIN
+    while (spreading := is_steady & grounded[start] & ~grounded[end]).any():
+        grounded[end[spreading]] = True
+
+    # All of a shelf has a height of zero, so the trend on the grounded side must place the line.
+    crosses, cells = grounded[start] & ~grounded[end], footprint.mesh.cells
+    start, end, cells = start[crosses], end[crosses], cells[grounded[cells].all(axis=1)]
+    gradients = np.column_stack([footprint.gradients(heights, cells), np.ones(len(cells))])
+    sums = footprint.sum_around(np.column_stack([start, start]), cells, gradients)
+    trend = heights[start] + (sums[:, :-1] * steps[crosses]).sum(axis=1) / sums[:, -1].clip(1)
+    mean = np.bincount(end, trend, len(heights)) / np.bincount(end, minlength=len(heights)).clip(1)
+    return np.where(grounded, heights, np.minimum(np.minimum(heights, mean), -1e-9))
 
 
 def sea_of(ends: Mapping[str, End | None]) -> WaterLevel | None:
@@ -87,9 +123,8 @@ def _reached(
     water: WaterLevel, side: str, footprint: Footprint, base: Array, surface: Array
 ) -> Mask:
     """The columns whose base is under this water, and joined to its front."""
-    is_deep, cells = base < water.water_level, footprint.mesh.cells
-    pairs = np.column_stack([cells.ravel(), np.roll(cells, 1, axis=1).ravel()])
-    pairs = pairs[is_deep[pairs].all(axis=1)]
+    is_deep = base < water.water_level
+    pairs = footprint.steps[is_deep[footprint.steps].all(axis=1)]
     links = sparse.coo_array((np.ones(len(pairs)), pairs.T), (len(base), len(base)))
     basin = csgraph.connected_components(links, directed=False)[1]
     reached = is_deep & np.isin(basin, basin[footprint.side(side)])

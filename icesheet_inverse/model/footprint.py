@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import basix
 import numpy as np
 import shapely
 from scipy import sparse
@@ -14,6 +15,7 @@ from scipy import sparse
 from geobayes.arrays import Array, Indices
 from geobayes.mesh.domain import Domain
 from geobayes.mesh.nodes import NodeMesh
+from geobayes.parallel.prolongation import selection
 
 # A grid's sides at the low and the high end of each axis, by its dimension.
 SIDE_NAMES = {1: [("upstream", "downstream")], 2: [("west", "east"), ("south", "north")]}
@@ -51,6 +53,12 @@ class Footprint(Domain):
         """The first column of each node. Periodic sides repeat the others."""
         return np.unique(self.mesh.node_of_vertex, return_index=True)[1]
 
+    @cached_property
+    def steps(self) -> Indices:
+        """Each pair of neighbouring columns, in both orders."""
+        corners = list(itertools.permutations(range(self.dimension + 1), 2))
+        return np.unique(self.mesh.cells[:, corners].reshape(-1, 2), axis=0)
+
     def side(self, *names: str) -> Indices:
         """The columns on these sides, in rising order."""
         return np.unique(np.concatenate([self.edges[name] for name in names]))
@@ -85,6 +93,40 @@ class Footprint(Domain):
         starts = np.arange(len(places) + 1) * (self.dimension + 1)
         return sparse.csr_array(
             (weights.ravel(), cells.ravel(), starts), (len(places), len(self.points))
+        )
+
+    def within(self, cells: Indices, degree: int) -> tuple[sparse.csr_array, Array]:
+        """Quadrature in these cells: the interpolation to its places, and the size of each."""
+        shape = (basix.CellType.interval, basix.CellType.triangle)[self.dimension - 1]
+        nodes, weights = map(np.asarray, basix.make_quadrature(shape, degree))
+        shares = np.tile(np.column_stack([1 - nodes.sum(axis=1), nodes]), (len(cells), 1))
+        starts = np.arange(len(shares) + 1) * (self.dimension + 1)
+        entries = shares.ravel(), cells.repeat(len(nodes), axis=0).ravel(), starts
+        sizes = np.outer(self.mesh.measures(cells), weights / weights.sum()).ravel()
+        return sparse.csr_array(entries, (len(shares), len(self.points))), sizes
+
+    def means_around(self, weights: sparse.csr_array) -> sparse.csr_array:
+        """From values at places to a mean at each column, by `weights` of each place and column."""
+        nodes = selection(self.mesh.node_of_vertex, self.mesh.size)
+        sums = nodes @ (weights @ nodes).T
+        return sparse.csr_array(sums / np.maximum(sums.sum(axis=1), 1e-300)[:, None])
+
+    def conserving(self, cells: Indices) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """A way to put a field on the columns that keeps its integral over these cells.
+
+        Each column takes its own value, plus the mean around it of what interpolation misses.
+
+        Returns:
+            The interpolation to the places at which the field is needed; and the matrix from its
+            values there to those of the columns.
+        """
+        to_places, sizes = self.within(cells, 4)
+        means = self.means_around(sparse.csr_array(sizes[:, None] * to_places))
+        own = sparse.eye_array(len(self.points))
+        used = np.unique(cells)
+        return (
+            sparse.vstack([own.tocsr()[used], to_places], "csr"),
+            sparse.hstack([(own - means @ to_places).tocsr()[:, used], means], "csr"),
         )
 
     def gradients(self, values: Array, cells: Indices) -> Array:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from ufl.core.expr import Expr
 
-from geobayes import Gaussian, InputError, Layout, Linearization, Model, Part
+from geobayes import FunctionModel, Gaussian, InputError, Layout, Linearization, Model, Part
 from geobayes.arrays import Array, Indices
 from geobayes.fem import CondensedModel, Parameter, ResidualModel, SteadyProblem, observe_points
 from geobayes.fem.dofs import at_dofs, component_of_dofs
@@ -24,13 +24,14 @@ from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.boundaries import BASE, FIRST_SIDE, VelocityConditions, facet_tags
 from icesheet_inverse.model.ends import outside_load
 from icesheet_inverse.model.moving_bed import BED_CHANGE, MovingBed
-from icesheet_inverse.model.observation import BETA, BasalDrag, Observation
-from icesheet_inverse.model.pointwise import Pointwise
+from icesheet_inverse.model.observation import BETA, Coefficient, reading
+from icesheet_inverse.model.pointwise import Pointwise, compiled_sliding
 from icesheet_inverse.model.quadrature import Quadrature
 from icesheet_inverse.model.sensors import Sensors
 
 # The parameters beside beta: departures from the glacier's own values.
 LOG_RATE_CHANGE, GLEN_N_CHANGE = "log_rate_change", "glen_n_change"
+LOG_WIDTH_CHANGE = "log_width_change"
 # With more unknowns on the bed, a dense solve costs more than the sparse one that it replaces.
 MAX_CONDENSED = 2000
 MIN_ROWS_TO_CONDENSE = 10
@@ -83,11 +84,7 @@ class Glacier:
         if effective_pressure is None:
             effective_pressure = ice.effective_pressure[ice.footprint.node_columns]
         self._pressure = np.broadcast_to(effective_pressure, ice.bed.size).astype(float)
-
-        def drag_over_speed(speed: Expr, beta: Expr, pressure: Expr) -> Expr:
-            return physics.drag_over_speed(physics.at_pressure(sliding_law, pressure), speed, beta)
-
-        self._drag_over_speed = Pointwise(drag_over_speed, 3)
+        self._drag_over_speed = compiled_sliding(sliding_law)
         viscosity, typical = Pointwise(flow_law, 3), self.log_rate_factor.mean()
         self.mesh = ice.body.to_dolfinx(comm)
         cell, self.dimension = self.mesh.basix_cell(), ice.body.dimension
@@ -105,7 +102,7 @@ class Glacier:
         self._bed_node_of_vertex = np.where(level == 0, ice.bed.node_of_vertex[column], -1)
         self._models: dict[tuple[Part, ...], tuple[ResidualModel, Equations]] = {}
 
-    def drag_over_speed(self, places: Array | None = None) -> Callable[[Array, Array], Array]:
+    def drag_over_speed(self, places: Array | None = None) -> Coefficient:
         """The sliding law for arrays of speed and beta, at `places` on the bed or at each column.
 
         That function gives the drag over the speed in Pa a/m, and then its slopes in those two.
@@ -143,7 +140,9 @@ class Glacier:
         eta = viscosity(physics.effective_strain_rate(u))
         body = physics.internal_stress(u, p, v, eta) + physics.incompressibility(u, q)
         if ice.width is not None:
+            fields[LOG_WIDTH_CHANGE] = dolfinx.fem.Function(self._field_space)
             width = self._field(ice.width, ice.column_and_level[:, 0])
+            width *= ufl.exp(fields[LOG_WIDTH_CHANGE])
             body += physics.wall_drag(u, v, width, viscosity)
         residual = (
             body + physics.weight(v, dolfinx.fem.Constant(mesh, float(ice.density)))
@@ -151,15 +150,20 @@ class Glacier:
         residual += physics.sealed_base(u, p, v, q, normal) * self.ds(BASE, degree=7)
 
         grounded = ~ice.afloat[ice.footprint.node_columns]
-        contact = self._field(grounded, self._bed_node_of_vertex)
         # The factor is linear between the grounded nodes, and may be zero.
-        factor = self._field(np.multiply(drag_factor, grounded), self._bed_node_of_vertex)
-        whole_beta = beta + ufl.ln((factor + 1e-30) / (contact + 1e-30))
+        factor, weight = (
+            self._field(np.multiply(values, grounded), self._bed_node_of_vertex)
+            for values in (drag_factor, 1.0)
+        )
+        whole_beta = beta + ufl.ln((factor + 1e-30) / (weight + 1e-30))
         law = physics.at_pressure(
             self.sliding_law, self._field(self._pressure, self._bed_node_of_vertex)
         )
         traction = physics.basal_drag(u, v, normal, law, whole_beta)
-        drag = contact * traction * self.ds(BASE, degree=7)
+        grounding = self._field(ice.grounding, ice.column_and_level[:, 0])
+        # A flowline's grounding line is in one cell, and it takes many points to place it there.
+        degree = 41 if ice.afloat.any() and self.dimension == 2 else 7
+        drag = ufl.conditional(grounding > 0, 1, 0) * traction * self.ds(BASE, degree=degree)
 
         for tag, end in enumerate(ice.ends.values(), FIRST_SIDE):
             density, levels = outside_load(end, ice.surface, float(ice.density))
@@ -179,8 +183,9 @@ class Glacier:
         Args:
             sensors: Where the ice is read, and what is read there.
             prior: Its parts name the parameters. "beta" lies on `ice.bed`, and is needed. The
-                departures "log_rate_change" and "glen_n_change" lie on `ice.body`, and
-                "bed_change", in m, on `ice.bed`. Each may also be a single value.
+                departures "log_rate_change" and "glen_n_change" lie on `ice.body`; or on `ice.bed`,
+                to be the same at all depths. "log_width_change", and "bed_change" in m, lie on
+                `ice.bed`. Each may also be a single value.
 
         Returns:
             A Model from those parameters to one value for each sensor.
@@ -204,10 +209,8 @@ class Glacier:
         if condense_at is not None and full.problem.is_linear and is_small:
             condensed = CondensedModel(full, equations.drag, self.conditions.base_dofs, condense_at)
             model = _SharedRheology(condensed) if len(layout.parts) > 1 else condensed
-        if len(quadrature.drag_places):
-            law = self.drag_over_speed(quadrature.drag_places)
-            model = BasalDrag(model, self.ice, quadrature.drag_places, law)
-        return Observation(model, quadrature.weights, sensors)
+        law = self.drag_over_speed(quadrature.drag_places)
+        return reading(model, self.ice, sensors, quadrature, law)
 
     def _on_other_bed(
         self, sensors: Sensors, ice: IceBody, layout: Layout, parameters: Array
@@ -259,6 +262,24 @@ class Glacier:
         model = ResidualModel(self._problem(equations), [], self._velocity_observation(points))
         return lambda: model.predict(np.empty(0)).reshape(self.dimension, -1).T
 
+    def read(self, sensors: Sensors, quadrature: Quadrature, velocity: Array, beta: Array) -> Array:
+        """What sensors read of a flow that is solved already.
+
+        Args:
+            sensors: Where the ice is read, and what is read there.
+            quadrature: Theirs.
+            velocity: A row for each of its points, in m/a.
+            beta: At each of its `drag_places`.
+        """
+        values, layout = (
+            velocity[np.arange(len(velocity)), quadrature.axis],
+            Layout([Part(BETA, 1)]),
+        )
+        law = self.drag_over_speed(quadrature.drag_places)
+        solved = FunctionModel(lambda _: values, layout, len(values))
+        model = reading(solved, self.ice, sensors, quadrature, lambda speed, _: law(speed, beta))
+        return model.predict(np.zeros(1))
+
     def _velocity_observation(self, points: Array) -> sparse.csr_array:
         axes = np.arange(self.dimension).repeat(len(points))
         return observe_points(self.space, np.tile(points, (self.dimension, 1)), axes)
@@ -291,18 +312,20 @@ class Glacier:
         self, layout: Layout, observation: sparse.csr_array
     ) -> tuple[ResidualModel, Equations]:
         names = {part.name for part in layout.parts}
-        if not ({BETA} <= names <= {BETA, LOG_RATE_CHANGE, GLEN_N_CHANGE}) or self.frozen:
-            raise InputError(
-                f"A glacier's model needs a sliding bed and a prior named {BETA!r}, and can also "
-                f"take {LOG_RATE_CHANGE!r} and {GLEN_N_CHANGE!r}; this prior is on {layout}."
-            )
         equations = self.equations(vary_n=GLEN_N_CHANGE in names)
+        if not ({BETA} <= names <= equations.fields.keys()) or self.frozen:
+            raise InputError(
+                f"A glacier's model needs a sliding bed and a prior named {BETA!r}. It takes "
+                f"{', '.join(map(repr, equations.fields))}, but this prior is on {layout}."
+            )
         parameters = []
         for part in layout.parts:
-            function, mesh = equations.fields[part.name], self.ice.body
-            nodes = mesh.node_of_vertex
+            function, mesh = equations.fields[part.name], self.ice.bed
+            nodes = mesh.node_of_vertex[self.ice.column_and_level[:, 0]]
             if part.name == BETA:
-                mesh, nodes = self.ice.bed, self._bed_node_of_vertex
+                nodes = self._bed_node_of_vertex
+            elif self.ice.is_within(part):
+                mesh, nodes = self.ice.body, self.ice.body.node_of_vertex
             if part.size == 1:
                 parameters.append(Parameter.single(part.name, function))
             else:
@@ -314,7 +337,7 @@ class Glacier:
         if not model.layout.matches(layout):
             raise InputError(
                 f"The glacier takes {model.layout}, but the prior is on {layout}. Put beta "
-                "on ice.bed and the others on ice.body, with the glacier's communicator."
+                "on ice.bed and the others there or on ice.body, with the glacier's communicator."
             )
         return model, equations
 

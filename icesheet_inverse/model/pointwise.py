@@ -11,6 +11,7 @@ from ufl.core.expr import Expr
 
 from geobayes.arrays import Array
 from geobayes.fem.forms import LocalVector
+from icesheet_inverse import physics
 
 _AT_ONCE = 512
 
@@ -40,3 +41,25 @@ class Pointwise:
             found = self._form.assemble().reshape(_AT_ONCE, -1)
             results[first : first + _AT_ONCE] = found[: len(some)]
         return results.T.reshape(len(arrays) + 1, *arrays[0].shape)
+
+
+def shearing(viscosity: Callable[[Array], Array], stress: Array) -> Array:
+    """The integral of the strain rate over the stress, from zero up to each `stress` in Pa.
+
+    In shallow ice the stress rises evenly with depth, so this is in proportion to how much faster
+    the surface moves than that depth. For a power law, interpolating the logarithms is exact.
+    """
+    rate = np.logspace(-40, 10, 2000)
+    stresses = 2 * viscosity(rate) * rate
+    integrals = np.cumsum((rate[1:] + rate[:-1]) / 2 * np.diff(stresses))
+    table = np.log(np.maximum([stresses[1:], integrals], 1e-300))
+    return np.exp(np.interp(np.log(np.maximum(stress, 1e-300)), *table))
+
+
+def compiled_sliding(law: physics.SlidingLaw) -> Pointwise:
+    """From the speed, beta and the effective pressure, to the drag over the speed in Pa a/m."""
+
+    def drag_over_speed(speed: Expr, beta: Expr, pressure: Expr) -> Expr:
+        return physics.drag_over_speed(physics.at_pressure(law, pressure), speed, beta)
+
+    return Pointwise(drag_over_speed, 3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import basix
@@ -19,26 +20,41 @@ _NODES, _WEIGHTS = (values / 2 for values in np.polynomial.legendre.leggauss(3))
 
 @dataclass(frozen=True)
 class Quadrature:
-    """output = weights @ (the component `axis` of the velocity or of the drag at each point).
+    """output = constants + weights @ (the component `axis` of the velocity at each point).
 
     The rows of `weights` go by sensor, and then again for the part along y of those that read
-    a horizontal vector's length. The points that read the drag come last: all of `drag_places`,
-    for one axis after another.
+    a horizontal vector's length. Two kinds of point are read in another way first. Each kind lists
+    all its places for one axis after another.
+
+    Attributes:
+        sliding_points: These are turned into speeds, in their first row.
+        drag_points: These are turned into drags. They lie at the `drag_places`.
     """
 
     points: Array
     axis: Indices
     weights: sparse.csr_array
-    drag_places: Array
+    constants: Array
+    sliding_points: Indices
+    drag_points: Indices
+
+    @property
+    def drag_places(self) -> Array:
+        return self.points[self.drag_points[0], :-1]
 
     @classmethod
     def of(cls, ice: IceBody, sensors: Sensors) -> Quadrature:
         count, quantity, vertical = len(sensors.x), sensors.quantity, ice.footprint.dimension
         lows, highs = sensors.boxes(ice.footprint)
-        pieces = []
+        pieces: list[tuple[Array, ...]] = []
 
-        def add(points: Array, axis: int, rows: Indices | int, weights: Array | float) -> None:
+        def add(points: Array, axis: int, rows: Indices | int, weights: Array | float) -> Indices:
+            first = sum(len(piece[0]) for piece in pieces)
             pieces.append((points, *np.broadcast_arrays(axis, rows, weights, points[:, 0])[:3]))
+            return first + np.arange(len(points))
+
+        def rows_of(name: str) -> list[int]:
+            return np.flatnonzero(quantity == name).tolist()
 
         for axis, name in enumerate(ice.velocity_names):
             (rows,) = np.nonzero(quantity == name)
@@ -46,35 +62,56 @@ class Quadrature:
         for axis in range(vertical):
             (rows,) = np.nonzero(quantity == "speed")
             add(ice.on_surface(*lows[rows].T), axis, rows + axis * count, 1.0)
-        for row in np.flatnonzero(quantity == "flux").tolist():
-            points, weights = _gate(ice, lows[row], highs[row])
-            add(points, int(np.argmax(lows[row] == highs[row])), row, weights)
-        drag_rows = np.flatnonzero(quantity == "basal_drag").tolist()
-        patches = {row: _patch_of_bed(ice, lows[row], highs[row]) for row in drag_rows}
-        for axis in range(vertical):
-            for row, (points, weights) in patches.items():
-                add(points, axis, row + axis * count, weights)
-        for row, (points, _) in patches.items():
-            add(points, vertical, row, 0.0)  # it counts only through the sliding speed
+        for row in rows_of("flux"):
+            points, normals = _gate(ice, lows[row], highs[row], sensors.paths.get(row))
+            for axis in np.flatnonzero(normals.any(axis=0)).tolist():
+                add(points, axis, row, normals[:, axis])
 
-        on_bed = np.vstack([lows[:0], *(points[:, :-1] for points, _ in patches.values())])
+        sliding_points, drag_points = np.empty((2, vertical + 1, 0), int)
+        for row in rows_of("sliding_speed"):
+            points, shares = _patch_of_base(ice, lows[row], highs[row])
+            added = [add(points, axis, row, shares * (axis == 0)) for axis in range(vertical + 1)]
+            sliding_points = np.hstack([sliding_points, added])
+        for row in rows_of("basal_drag"):
+            points, shares = _patch_of_base(ice, lows[row], highs[row])
+            weights = shares * _grounded_stretch(ice, points[:, :-1]) / 1000  # kPa
+            added = [add(points, axis, row + axis * count, weights) for axis in range(vertical)]
+            added.append(add(points, vertical, row, 0.0))  # it counts only through the speed
+            drag_points = np.hstack([drag_points, added])
+
+        constants = np.zeros(2 * count)
+        for row in rows_of("volume"):
+            places, areas = over_box(ice, lows[row], highs[row])
+            constants[row] = areas @ ice.footprint.interpolation(places) @ ice.thickness
         points, axes, rows, weights = map(np.concatenate, zip(*pieces, strict=True))
         matrix = sparse.csr_array((weights, (rows, np.arange(len(rows)))), (2 * count, len(rows)))
-        return cls(points, axes, matrix, on_bed)
+        return cls(points, axes, matrix, constants, sliding_points, drag_points)
 
 
 def over_box(ice: IceBody, low: Array, high: Array) -> tuple[Array, Array]:
     """Places on the ice and their weights, for an integral along the axes on which it has width."""
     (wide,) = np.nonzero(low < high)
-    places, weights = low[None], np.ones(1)
     if len(wide) == 1:
-        cuts = np.clip(_crossings(ice.footprint, low, wide[0]), low[wide], high[wide])
-        along, weights = _gauss(np.unique(cuts))
-        places = np.where(low < high, along[:, None], low)
-    elif len(wide) == 2:
+        places, steps = along_path(ice, np.array([low, high]))
+        return places, steps[:, wide[0]]
+    places, weights = low[None], np.ones(1)
+    if len(wide) == 2:
         places, weights = _over_rectangle(ice.footprint, low, high)
     kept = ice.has_ice(places)
     return places[kept], weights[kept]
+
+
+def along_path(ice: IceBody, path: Array) -> tuple[Array, Array]:
+    """Places on the ice for an integral along a line, and the step that each stands for."""
+    places, steps = [path[:0]], [path[:0]]
+    for start, end in itertools.pairwise(path):
+        if (step := end - start).any():
+            cuts = (_crossings(ice, start, end) - start) @ step / (step @ step)
+            shares, weights = _gauss(np.unique(cuts.clip(0, 1)))
+            places.append(start + np.outer(shares, step))
+            steps.append(np.outer(weights, step))
+    kept = ice.has_ice(np.vstack(places))
+    return np.vstack(places)[kept], np.vstack(steps)[kept]
 
 
 def _gauss(cuts: Array) -> tuple[Array, Array]:
@@ -82,13 +119,11 @@ def _gauss(cuts: Array) -> tuple[Array, Array]:
     return (cuts[:-1, None] + widths * (0.5 + _NODES)).ravel(), (widths * _WEIGHTS).ravel()
 
 
-def _crossings(footprint: Footprint, place: Array, axis: int) -> Array:
-    """Where the line through this place, along this axis, passes from cell to cell."""
-    if footprint.dimension == 1:
-        return footprint.points[:, 0]
-    ends = np.array([place, place])
-    ends[:, axis] = footprint.bounds[:, axis]
-    return shapely.get_coordinates(_pieces(footprint, shapely.LineString(ends)))[:, axis]
+def _crossings(ice: IceBody, start: Array, end: Array) -> Array:
+    """Where this straight line passes from cell to cell, or a flowline's ice starts to float."""
+    if ice.footprint.dimension == 1:
+        return np.vstack([ice.footprint.points, ice.grounding_line])
+    return shapely.get_coordinates(_pieces(ice.footprint, shapely.LineString([start, end])))
 
 
 def _over_rectangle(footprint: Footprint, low: Array, high: Array) -> tuple[Array, Array]:
@@ -110,20 +145,30 @@ def _pieces(footprint: Footprint, shape: shapely.Geometry) -> Array:
     return shapely.intersection(cells.geometries[cells.query(shape)], shape)
 
 
-def _gate(ice: IceBody, low: Array, high: Array) -> tuple[Array, Array]:
-    places, widths = over_box(ice, low, high)
+def _gate(ice: IceBody, low: Array, high: Array, path: Array | None) -> tuple[Array, Array]:
+    """Points through the ice, and for each its area times the gate's horizontal normal."""
+    if path is None:
+        places, widths = over_box(ice, low, high)
+        normals = np.outer(widths, low == high)
+    else:
+        places, steps = along_path(ice, path)
+        normals = steps @ [[0, -1], [1, 0]]
     base, thickness = (ice.footprint.interpolation(places) @ np.c_[ice.base, ice.thickness]).T
     shares, weights = _gauss(np.linspace(0, 1, ice.layers + 1))
     z = base[:, None] + np.outer(thickness, shares)
     points = np.column_stack([places.repeat(len(shares), axis=0), z.ravel()])
-    return points, np.outer(widths * thickness, weights).ravel()
+    return points, normals.repeat(len(shares), axis=0) * np.outer(thickness, weights).reshape(-1, 1)
 
 
-def _patch_of_bed(ice: IceBody, low: Array, high: Array) -> tuple[Array, Array]:
-    """Weights that give the mean drag in kPa."""
+def _patch_of_base(ice: IceBody, low: Array, high: Array) -> tuple[Array, Array]:
+    """Points on the base, and the weights of a mean over them."""
     places, areas = over_box(ice, low, high)
-    at_places = ice.footprint.interpolation(places)
+    base = ice.footprint.interpolation(places) @ ice.base
+    return np.column_stack([places, base]), areas / areas.sum()
+
+
+def _grounded_stretch(ice: IceBody, places: Array) -> Array:
+    """The area of bed that the ice touches, over its area on the map."""
     slopes = ice.footprint.gradients(ice.base, ice.footprint.cells_at(places))
-    stretch = np.sqrt(1 + (slopes**2).sum(axis=1))
-    weights = areas / areas.sum() * (at_places @ ~ice.afloat) * stretch / 1000
-    return np.column_stack([places, at_places @ ice.base]), weights
+    is_grounded = ice.footprint.interpolation(places) @ ice.grounding > 0
+    return is_grounded * np.sqrt(1 + (slopes**2).sum(axis=1))

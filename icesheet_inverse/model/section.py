@@ -24,6 +24,7 @@ class Section(IceBody):
         base, surface: Of each column, in m. The base is the bed, or floating ice's underside.
         layers: The cells in a column.
         afloat: Whether each column floats.
+        grounding: Linear between the columns, and above zero where the ice is grounded.
         ends: What lies beyond each end, by its name.
         width: Of the valley at each column, in m, if its walls hold the ice back.
         track: The flowline's course on the map, if it has one.
@@ -40,7 +41,7 @@ class Section(IceBody):
         upstream: End | None = None,
         downstream: End | None = None,
         density: float = ICE_DENSITY,
-        floating: Mask | None = None,
+        floating: Mask | Array | None = None,
     ) -> Section:
         """Meshes a flowline with evenly spaced columns.
 
@@ -51,7 +52,7 @@ class Section(IceBody):
                 or "free". It is needed if the ice has thickness there and is not periodic.
             downstream: Likewise, beyond the highest x.
             density: Of the ice, in kg/m^3.
-            floating: Whether each column floats. By default those do that the water would lift.
+            floating: Whether each column floats, as for a `Flotation`.
 
         Returns:
             The ice, with its floating part raised to flotation.
@@ -71,10 +72,11 @@ class Section(IceBody):
         flotation = Flotation(
             density, None if measured is None else np.interp(x, flowline.x, measured), floating
         )
-        afloat, raised = float_ice(flotation, footprint, base, surface, ends, "ends")
+        grounding, raised = float_ice(flotation, footprint, base, surface, ends, "ends")
         width = None if flowline.width is None else np.interp(x, flowline.x, flowline.width)
+        track = flowline.track
         return cls(
-            footprint, base, surface, cells[1], afloat, ends, width, flowline.track, density, raised
+            footprint, base, surface, cells[1], grounding, ends, width, track, density, raised
         )
 
     @property

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geobayes import InputError
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Mask
 from icesheet_inverse.model.footprint import Footprint
 
 QUANTITIES = ("vx", "vy", "vz", "speed")
+OVER_AREA = ("basal_drag", "sliding_speed", "volume")
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,15 @@ class Sensors:
     Attributes:
         x: In m.
         quantity: At the surface, in m/a: "vx", "vy", "vz", or the horizontal "speed". The mean
-            "basal_drag", in kPa. Or the "flux" along the axis on which a gate has no width, in
-            m^2/a on a Section and in m^3/a on a Volume.
-        x_end: Where a mean drag or a gate ends, in m. By default, a mean reaches the far side.
+            "basal_drag", in kPa; the mean "sliding_speed", in m/a; or the "volume" of ice. Or the
+            "flux" along the axis on which a gate has no width, in m^3/a. On a Section, volumes and
+            fluxes are for each metre of width.
+        x_end: Where a mean, a volume or a gate ends, in m. By default, the first two reach the far
+            side. A sliding speed that ends where it starts is that of one place.
         y: In m, on a Volume.
-        y_end: Like `x_end`. By default, both a mean and a gate reach the far side.
+        y_end: Like `x_end`. By default, a gate too reaches the far side.
+        paths: For a flux, by its number: rows of x and y along which its gate runs, in m. It then
+            reads the size of the net flux across that line.
     """
 
     x: Array
@@ -33,9 +39,10 @@ class Sensors:
     x_end: Array | None = None
     y: Array | None = None
     y_end: Array | None = None
+    paths: Mapping[int, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        known = [*QUANTITIES, "flux", "basal_drag"]
+        known = [*QUANTITIES, "flux", *OVER_AREA]
         if self.y is None:
             known.remove("vy")
         if np.shape(self.x) != np.shape(self.quantity) or not np.isin(self.quantity, known).all():
@@ -52,7 +59,7 @@ class Sensors:
         return np.column_stack([self.x] if self.y is None else [self.x, self.y]).astype(float)
 
     def boxes(self, footprint: Footprint) -> tuple[Array, Array]:
-        """The two corners of each. With no end, a mean drag or a gate reaches the far side."""
+        """The two corners of each. With no end, an area or a gate reaches the far side."""
         lows = self.places
         if lows.shape[1] != footprint.dimension:
             raise InputError("Sensors on a Volume need x and y, and those on a Section x alone.")
@@ -60,12 +67,19 @@ class Sensors:
         for axis, end in enumerate((self.x_end, self.y_end)[: footprint.dimension]):
             if end is None:
                 is_gate = (self.quantity == "flux") & (axis == 1)
-                highs[(self.quantity == "basal_drag") | is_gate, axis] = footprint.bounds[1, axis]
+                highs[np.isin(self.quantity, OVER_AREA) | is_gate, axis] = footprint.bounds[1, axis]
             else:
-                wide = ["basal_drag", "flux"] if footprint.dimension == 2 else ["basal_drag"]
+                wide = [*OVER_AREA, "flux"] if footprint.dimension == 2 else OVER_AREA
                 highs[:, axis] = np.where(np.isin(self.quantity, wide), end, lows[:, axis])
         return lows, highs
 
     def joined(self, other: Sensors, footprint: Footprint) -> Sensors:
         lows, highs = map(np.vstack, zip(*(s.boxes(footprint) for s in (self, other)), strict=True))
-        return Sensors.at(lows, np.append(self.quantity, other.quantity), highs)
+        paths = {**self.paths, **{len(self.x) + row: path for row, path in other.paths.items()}}
+        both = Sensors.at(lows, np.append(self.quantity, other.quantity), highs)
+        return replace(both, paths=paths)
+
+    def subset(self, chosen: Mask, footprint: Footprint) -> Sensors:
+        lows, highs = (corner[chosen] for corner in self.boxes(footprint))
+        paths = {int(chosen[:row].sum()): path for row, path in self.paths.items() if chosen[row]}
+        return replace(Sensors.at(lows, self.quantity[chosen], highs), paths=paths)

@@ -37,6 +37,7 @@ class Volume(IceBody):
         base, surface: Of each column, in m. The base is the bed, or floating ice's underside.
         layers: The cells in a column.
         afloat: Whether each column floats.
+        grounding: Linear between the columns, and above zero where the ice is grounded.
         ends: What lies beyond each side, by its name.
         width, track: None. Only a flowline has these.
         density: Of the ice, in kg/m^3.
@@ -124,9 +125,9 @@ class Volume(IceBody):
             is_periodic = any(name in seam for seam in footprint.seams.values())
             _check_side(name, ends.get(name), is_periodic, (top - base)[footprint.side(name)].max())
         flotation = flotation or Flotation()
-        afloat, raised = float_ice(flotation, footprint, base, top, ends, "sides")
+        grounding, raised = float_ice(flotation, footprint, base, top, ends, "sides")
         return cls(
-            footprint, base, top, layers, afloat, ends, density=flotation.density, raised=raised
+            footprint, base, top, layers, grounding, ends, density=flotation.density, raised=raised
         )
 
 

@@ -13,7 +13,6 @@ from geobayes.report.plots import BLUE, GREEN, GREY, RED, band, legend, readings
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.section import Section
 from icesheet_inverse.model.sensors import QUANTITIES
-from icesheet_inverse.physics import GRAVITY
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,22 +21,23 @@ if TYPE_CHECKING:
 
 def beta(section: Section, bed: MeshFields, stated_coefficient: Array | None) -> Chart:
     draws = bed.draws["beta"]
-    samples = draws.make(range(min(draws.count, 3)))
+    blank = np.where(section.afloat, np.nan, 0.0)
+    samples = draws.make(range(min(draws.count, 3))) + blank
 
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         km = section.x / 1000
         fields = bed.fields
-        mean, sd = fields["beta_mean"], fields["beta_sd"]
+        mean, sd = fields["beta_mean"] + blank, fields["beta_sd"]
         band(axes, km, mean, mean - 2 * sd, mean + 2 * sd, "estimate")
         for i, sample in enumerate(samples):
             axes.plot(km, sample, color=GREEN, linewidth=0.7, label=None if i else "draws")
         for sign in (-2, 2):
-            edge = fields["beta_prior_mean"] + sign * fields["beta_prior_sd"]
+            edge = blank + fields["beta_prior_mean"] + sign * fields["beta_prior_sd"]
             axes.plot(km, edge, "--", color=GREY, linewidth=1, label="prior ±2 sd" * (sign > 0))
         if stated_coefficient is not None:
             stated = np.log(np.where(stated_coefficient > 0, stated_coefficient, np.nan))
-            axes.plot(km, stated, color=RED, label="as in [sliding]")
+            axes.plot(km, stated + blank, color=RED, label="as in [sliding]")
         _along_flow(axes, section, "beta")
 
     return Chart(
@@ -57,10 +57,7 @@ def drag(section: Section, fields: dict[str, Array]) -> Chart:
             band(axes, km, mean, _same_sign(mean - reach, mean), mean + reach, "basal drag")
         else:
             axes.plot(km, mean, color=BLUE, label="basal drag")
-        driving = (
-            -section.density * GRAVITY * section.thickness * np.gradient(section.surface, section.x)
-        )
-        axes.plot(km, driving / 1000, ":", color=GREY, label="driving stress")
+        axes.plot(km, fields["driving_stress"], ":", color=GREY, label="driving stress")
         _along_flow(axes, section, "kPa")
 
     return Chart(
@@ -82,6 +79,7 @@ def implied(section: Section, fields: dict[str, Array]) -> Chart:
         "rate_factor": "rate factor",
         "glen_n": "n",
         "bed": "bed, m",
+        "width": "width, m",
     }
     shown = {name: label for name, label in labels.items() if name in fields}
 
@@ -89,8 +87,8 @@ def implied(section: Section, fields: dict[str, Array]) -> Chart:
         grid = figure.subplots(len(shown), squeeze=False, sharex=True)[:, 0]
         for axes, (name, label) in zip(grid, shown.items(), strict=True):
             mean = fields[name]
-            if name == "rate_factor":
-                low, high = mean * np.exp(np.outer([-2, 2], fields["rate_factor_sd_log"]))
+            if f"{name}_sd_log" in fields:
+                low, high = mean * np.exp(np.outer([-2, 2], fields[f"{name}_sd_log"]))
                 axes.set_yscale("log")
             else:
                 low, high = mean + np.outer([-2, 2], fields[f"{name}_sd"])

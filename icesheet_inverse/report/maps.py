@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,123 +12,112 @@ from geobayes.report.estimate import Estimate
 from geobayes.report.output import Chart, MeshFields
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
+from icesheet_inverse.report.map_panels import Panel, chart
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True)
-class _Panel:
-    title: str
-    values: Array  # at each column, or else at `places`
-    colours: str = "viridis"
-    limits: tuple[float, float] | None = None
-    places: Array | None = None
-    arrows: Array | None = None  # at each column
+type Fields = Mapping[str, Array]
 
 
 def charts(
     ice: IceBody,
     flow: MeshFields,
-    bed: MeshFields,
+    bed: Fields,
     survey: Survey | None,
     estimate: Estimate | None,
     stated_coefficient: Array | None,
 ) -> list[Chart]:
-    fields, found = bed.fields, []
-    if estimate:
-        found.append(_beta(ice, fields, stated_coefficient))
-    if "basal_drag" in fields:
-        panels = [_Panel("basal drag, kPa", fields["basal_drag"])]
-        if estimate:
-            panels.append(_Panel("its sd, kPa", fields["basal_drag_sd"], "magma_r"))
-        panels.append(_Panel("sliding speed, m/a", fields["sliding_speed"]))
-        found.append(_chart(ice, "Basal drag", "What the sliding law gives.", panels))
-    if "rate_factor" in fields:
-        panels = [
-            _Panel("log10 of the rate factor", np.log10(fields["rate_factor"])),
-            _Panel("sd of its ln", fields["rate_factor_sd_log"], "magma_r"),
-        ]
-        found.append(_chart(ice, "What the data imply", "The mean through the ice.", panels))
+    found = []
     if estimate and survey:
-        found.append(_fit(ice, survey, estimate))
-
+        found += [_beta(ice, bed, stated_coefficient), _fit(ice, survey, estimate)]
+    if "basal_drag" in bed:
+        found.append(_drag(ice, bed))
+    if "rate_factor" in bed:
+        found.append(_rate_factor(ice, bed))
     vx, vy, vz = (flow.fields[name][ice.vertex_at[:, -1]] for name in ice.velocity_names)
     panels = [
-        _Panel("speed, m/a", np.hypot(vx, vy), arrows=np.column_stack([vx, vy])),
-        _Panel("vz, m/a", vz),
-        _Panel("thickness, m", ice.thickness, "Blues"),
+        _speed("speed, m/a", bed["surface_speed"], arrows=np.column_stack([vx, vy])),
+        Panel("vz, m/a", vz, "RdBu_r", _about_zero(vz[ice.covered])),
+        Panel("thickness, m", ice.thickness, "Blues", shows_cells=True),
     ]
-    return [*found, _chart(ice, "Flow", "At the surface. Arrows show the velocity.", panels)]
+    return [*found, chart(ice, "Flow", "At the surface. Arrows show the velocity.", panels)]
 
 
-def _beta(ice: IceBody, fields: dict[str, Array], stated_coefficient: Array | None) -> Chart:
-    shown = {"beta": fields["beta_mean"]}
+def _beta(ice: IceBody, bed: Fields, stated_coefficient: Array | None) -> Chart:
+    shown = {"beta": bed["beta_mean"]}
     if stated_coefficient is not None and (stated_coefficient > 0).all():
         shown["as in [sliding]"] = np.log(stated_coefficient)
-    values = np.array(list(shown.values()))[:, ice.covered]
-    panels = [_Panel(name, v, limits=(values.min(), values.max())) for name, v in shown.items()]
-    limits = (0.0, fields["beta_prior_sd"].max())
-    panels.insert(1, _Panel("its sd, up to the prior's", fields["beta_sd"], "magma_r", limits))
+    values = np.array(list(shown.values()))[:, ice.covered & (~ice.afloat | ice.afloat.all())]
+    panels = [Panel(name, v, limits=(values.min(), values.max())) for name, v in shown.items()]
+    panels[1:1] = _doubt("its sd", bed["beta_sd"], bed["beta_prior_sd"])
     caption = (
-        "beta is the natural logarithm of the drag coefficient in Pa a/m. Low beta is slippery."
+        "beta is the natural logarithm of the drag coefficient in Pa a/m. Low beta is slippery. "
+        "Where the data narrowed nothing, the map shows the prior."
     )
-    return _chart(ice, "Basal sliding", caption, panels)
+    return chart(ice, "Basal sliding", caption, [replace(p, is_of_bed=True) for p in panels])
+
+
+def _rate_factor(ice: IceBody, bed: Fields) -> Chart:
+    prior_sd = bed.get("rate_factor_prior_sd_log")
+    panels = [
+        Panel("log10 of the rate factor", np.log10(bed["rate_factor"])),
+        *_doubt("sd of its ln", bed["rate_factor_sd_log"], prior_sd),
+    ]
+    title = "What the data imply" if prior_sd is None else "Rate factor"
+    return chart(ice, title, "The mean through the ice, in Pa⁻ⁿ a⁻¹.", panels)
+
+
+def _doubt(title: str, sd: Array, prior_sd: Array | None) -> list[Panel]:
+    panels = [Panel(title, sd, "magma_r", (0.0, float(sd.max())))]
+    if prior_sd is not None:
+        narrowing = 100 * (1 - sd / np.maximum(prior_sd, 1e-300))
+        panels.append(Panel("narrowed by, %", narrowing, "Greens", (0.0, 100.0)))
+    return panels
+
+
+def _drag(ice: IceBody, bed: Fields) -> Chart:
+    stresses = {"basal drag, kPa": bed["basal_drag"], "driving stress, kPa": bed["driving_stress"]}
+    top = max(np.quantile(values[ice.covered], 0.98) for values in stresses.values())
+    panels = [Panel(title, values, "YlOrRd", (0.0, top)) for title, values in stresses.items()]
+    share = 100 * bed["sliding_speed"] / np.maximum(bed["surface_speed"], 1e-300)
+    panels.append(Panel("share of sliding, %", share.clip(0, 100), "cividis", (0.0, 100.0)))
+    if "basal_drag_sd" in bed:
+        panels.append(Panel("sd of the drag, kPa", bed["basal_drag_sd"], "magma_r"))
+    caption = "The share of sliding is the sliding speed over that of the surface."
+    return chart(ice, "Basal drag", caption, panels)
 
 
 def _fit(ice: IceBody, survey: Survey, estimate: Estimate) -> Chart:
-    count, sensors = len(survey.sensors.x), survey.sensors
-    gaps = (survey.readings.values - estimate.fit.mean[:count]) / estimate.errors.noise_sd[:count]
-    panels = [
-        _Panel(name, gaps[rows], "RdBu_r", (-3.0, 3.0), sensors.places[rows])
-        for name in np.unique(sensors.quantity).tolist()
-        for rows in [sensors.quantity == name]
+    readings, errors = survey.readings, estimate.errors
+    fitted, panels = estimate.fit.mean[: len(readings.values)], []
+    if (readings.quantity != "vz").any():
+        places, observed = survey.speeds(readings.values)
+        top = float(np.quantile(observed, 0.995))
+        panels = [
+            replace(_speed(f"{title} speed, m/a", observed, top=top), values=speeds, places=places)
+            for title, speeds in (("observed", observed), ("fitted", survey.speeds(fitted)[1]))
+        ]
+    residuals = (readings.values - fitted) / errors.noise_sd[: len(fitted)]
+    panels += [
+        Panel(f"residual of {name}, sds", residuals[rows], "RdBu_r", (-3.0, 3.0), places=places)
+        for name in np.unique(readings.quantity).tolist()
+        for rows in [readings.quantity == name]
+        for places in [readings.places[rows]]
     ]
-    return _chart(ice, "Data and fit", "Data minus estimate, in sds of the noise.", panels)
+    caption = (
+        "The fit includes what the data say of the model's errors. A residual is the reading less "
+        "the fit, over the sd of its noise."
+    )
+    return chart(ice, "Data and fit", caption, panels)
 
 
-def _chart(ice: IceBody, title: str, caption: str, panels: Sequence[_Panel]) -> Chart:
-    width, height = np.ptp(ice.footprint.bounds, axis=0)
-    columns = 1 if width > 4 * height else min(len(panels), 2 if width > 2 * height else 3)
-    columns = 2 if (len(panels), columns) == (4, 3) else columns
-    rows = -(-len(panels) // columns)
-
-    def draw(figure: Figure) -> None:
-        for place, panel in enumerate(panels, 1):
-            _draw(figure, figure.add_subplot(rows, columns, place), ice, panel)
-
-    if ice.afloat.any():
-        caption += " The black line bounds the floating ice."
-    inches = float(np.clip((9 / columns - 1.2) * height / width, 0.8, 3.2)) + 0.8
-    return Chart(title, caption, draw, rows * inches)
+def _speed(
+    title: str, values: Array, top: float | None = None, arrows: Array | None = None
+) -> Panel:
+    """An ice stream moves a thousand times as fast as the ice beside it."""
+    top = top or float(values.max())
+    is_wide = top > 0 and bool(np.median(values[values > 0]) < top / 20)
+    return Panel(title, values, limits=(top / 300 * is_wide, top), is_log=is_wide, arrows=arrows)
 
 
-def _draw(figure: Figure, axes: Axes, ice: IceBody, panel: _Panel) -> None:
-    from matplotlib.tri import Triangulation
-
-    (x, y), (low, high) = ice.footprint.points.T / 1000, ice.footprint.bounds / 1000
-    cells = Triangulation(x, y, ice.covered_cells)
-    picture: ScalarMappable
-    if panel.places is None:
-        picture = axes.tripcolor(cells, panel.values, shading="gouraud", cmap=panel.colours)
-        picture.set_clim(panel.limits or np.quantile(panel.values[ice.covered], [0, 1]).tolist())
-    else:
-        east, north = panel.places.T / 1000
-        size = np.clip(8000 / len(east), 1, 25)
-        picture = axes.scatter(east, north, size, panel.values, cmap=panel.colours)
-        picture.set_clim(panel.limits)
-        axes.set_facecolor("0.85")
-    if panel.arrows is not None and panel.arrows[ice.covered].any():
-        # About ten arrows each way: one column from each square of a lattice.
-        squares = np.floor((ice.footprint.points / 1000 - low) / (high - low).max() * 10 + 0.5)
-        firsts = np.unique(squares[ice.covered], return_index=True, axis=0)[1]
-        some = np.flatnonzero(ice.covered)[firsts]
-        axes.quiver(x[some], y[some], *panel.arrows[some].T, color="white", pivot="middle")
-    if ice.afloat.any() and not ice.afloat.all():
-        axes.tricontour(cells, ice.afloat.astype(float), [0.5], colors="black", linewidths=1)
-    figure.colorbar(picture, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
-    axes.set_title(panel.title, fontsize=10)
-    axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xlabel="x, km", ylabel="y, km")
-    axes.set_aspect("equal")
+def _about_zero(values: Array) -> tuple[float, float]:
+    reach = float(np.quantile(np.abs(values), 0.99))
+    return -reach, reach

@@ -1,34 +1,45 @@
 """What an ice run reports: its tables, fields and charts."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from geobayes import Linearization
+from geobayes import Linearization, Part
 from geobayes.arrays import Array
 from geobayes.case.outputs import Outputs
-from geobayes.io.geo.geotiff import Layer, MapLayers
+from geobayes.parallel.prolongation import selection
 from geobayes.report.estimate import Estimate
 from geobayes.report.fit import fit_columns
 from geobayes.report.implied import Implied, implied_entry
 from geobayes.report.output import Columns, MeshFields, RunOutput
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.glacier import BETA, GLEN_N_CHANGE, LOG_RATE_CHANGE, Glacier
+from icesheet_inverse.model.glacier import (
+    BETA,
+    GLEN_N_CHANGE,
+    LOG_RATE_CHANGE,
+    LOG_WIDTH_CHANGE,
+    Glacier,
+)
 from icesheet_inverse.model.moving_bed import BED_CHANGE
 from icesheet_inverse.model.section import Section
+from icesheet_inverse.physics import GRAVITY
 from icesheet_inverse.report import charts, maps
-from icesheet_inverse.report.implied import depth_means
+from icesheet_inverse.report.layers import map_layers
 
 # By parameter: the name of its field and of that one's sd, and the way from the one to the other.
-_RHEOLOGY = {
+_DEPARTURES = {
     LOG_RATE_CHANGE: ("rate_factor", "rate_factor_sd_log", np.exp),
     GLEN_N_CHANGE: ("glen_n", "glen_n_sd", np.positive),
+    LOG_WIDTH_CHANGE: ("width", "width_sd_log", np.exp),
 }
 _FURTHER_COLUMNS = (
     *("afloat", "sliding_speed", "sliding_speed_sd"),
     *("rate_factor", "rate_factor_sd_log", "glen_n", "glen_n_sd", "bed", "bed_sd"),
+    *("width", "width_sd_log"),
 )
 
 
@@ -43,11 +54,23 @@ class Reporter:
     def ice(self) -> IceBody:
         return self.glacier.ice
 
-    @property
+    @cached_property
     def points(self) -> Array:
-        """Where velocities are needed: at each vertex, then above each row of the survey."""
+        """Where velocities are needed: at each vertex, on the base, and above the survey's rows."""
         placed = self.places[~np.isnan(self.places[:, 0])]
-        return np.vstack([self.ice.body.points, self.ice.on_surface(*placed.T)])
+        return np.vstack([self.ice.body.points, self._base[0], self.ice.on_surface(*placed.T)])
+
+    @cached_property
+    def _base(self) -> tuple[Array, sparse.csr_array]:
+        """Points on the base, and the matrix from their velocities to each column's sliding.
+
+        A triangle's corners carry none of a quadratic's mean, so alone they would misstate it.
+        """
+        ice = self.ice
+        if ice.footprint.dimension == 1:
+            return ice.base_points, sparse.eye_array(len(ice.base), format="csr")
+        to_places, to_columns = ice.footprint.conserving(ice.covered_cells)
+        return to_places @ ice.base_points, to_columns
 
     @property
     def _stated_beta(self) -> Array | None:
@@ -57,6 +80,7 @@ class Reporter:
 
     def of_forward_run(self, velocity: Array) -> RunOutput:
         output = self._of_flow(velocity, self._stated_beta)
+        output.map = map_layers(self.glacier, output.meshes)
         self._add_charts(output, None)
         at_surface = velocity[self.ice.vertex_at[self.ice.covered, -1], :-1]
         fastest = np.linalg.norm(at_surface, axis=1).max()
@@ -89,7 +113,7 @@ class Reporter:
         beta, sd = on_bed(law.mean), on_bed(law.sd())
         # The models share their equations, so one solve serves both.
         model = self.glacier.velocity_model(self.points, joint.layout)
-        at_base = self.glacier.velocity_model(ice.base_points[ice.covered], joint.layout)
+        at_base = self.glacier.velocity_model(self._base[0], joint.layout)
         sliding = at_base.linearize(joint.mean)
         velocity = model.observe_state().reshape(ice.body.dimension, -1).T
         output = self._of_flow(velocity, beta)
@@ -103,8 +127,8 @@ class Reporter:
             beta_prior_mean=on_bed(prior.mean),
             beta_prior_sd=on_bed(prior.sd()),
         )
-        bed.draws[BETA] = estimate.draws(draws)[BETA].mapped(self._at_columns)
         self._add_implied(output, implied, sliding)
+        self._add_inferred(output, estimate, draws)
         if bed_rise:
             rise, bed.fields["bed_sd"] = (self._at_columns(a) * ice.base_share for a in bed_rise)
             bed.fields["bed"] = ice.base + rise
@@ -112,8 +136,8 @@ class Reporter:
             # The mean of the sds is at least the sd of the mean.
             output.summary["implied"]["bed"] = implied_entry(plan, *(a.mean() for a in bed_rise))
         columns = dict(zip(ice.footprint.names, ice.footprint.points.T, strict=True)) | {
-            "mean": beta,
-            "sd": sd,
+            "mean": np.where(ice.afloat, np.nan, beta),
+            "sd": np.where(ice.afloat, np.nan, sd),
             "basal_drag_kpa": bed.fields["basal_drag"],
             "basal_drag_sd_kpa": bed.fields["basal_drag_sd"],
         }
@@ -126,88 +150,97 @@ class Reporter:
                 "The inferred drag includes that of the valley walls, if there are any. To tell "
                 "them apart, give geometry.width.",
             )
-        output.map = self._map(bed)
+        output.map = map_layers(self.glacier, output.meshes)
         output.tables["posterior.csv"] = {name: a[ice.covered] for name, a in columns.items()}
         for name, values in zip(ice.footprint.names, self.survey.sensors.places.T, strict=True):
             output.arrays[f"data/{name}"] = values
         output.arrays["data/quantity"] = self.survey.sensors.quantity.astype(bytes)
-        if prior.layout.size == 1:
-            (itself,) = estimate.single_values(BETA, logarithmic=False)
-            (coefficient,) = estimate.single_values(BETA, logarithmic=True, unit="Pa a/m")
-            output.summary["parameters"] = {
-                BETA: itself | {"sd_log": sd[0]},
-                "drag_coefficient": coefficient,
-            }
         self._add_charts(output, estimate)
         return output
 
+    def _add_inferred(self, output: RunOutput, estimate: Estimate, count: int) -> None:
+        """The draws of each part, the prior's sd of a rate factor, and any single values."""
+        bed, prior = output.meshes["bed"], estimate.posterior.tempered_prior
+        draws, sizes = estimate.draws(count), {p.name: p.size for p in prior.layout.parts}
+        singles = output.summary.setdefault("parameters", {})
+        bed.draws[BETA] = draws[BETA].mapped(self._at_columns)
+        if sizes[BETA] == 1:
+            (itself,) = estimate.single_values(BETA, logarithmic=False)
+            (coefficient,) = estimate.single_values(BETA, logarithmic=True, unit="Pa a/m")
+            singles[BETA] = itself | {"sd_log": bed.fields["beta_sd"][0]}
+            singles["drag_coefficient"] = coefficient
+        if LOG_RATE_CHANGE not in sizes:
+            return
+        means = self._column_means(prior.layout.parts[-1])
+        given = self.ice.depth_means @ self.glacier.log_rate_factor
+        bed.draws["log_rate_factor"] = draws[LOG_RATE_CHANGE].mapped(lambda a: given + a @ means.T)
+        bed.fields["rate_factor_prior_sd_log"] = means @ estimate.whole(prior.sd())[LOG_RATE_CHANGE]
+        if sizes[LOG_RATE_CHANGE] == 1:
+            unit = f"Pa^-{self.glacier.glen_n:g}/a"
+            (entry,) = estimate.single_values(LOG_RATE_CHANGE, logarithmic=True, unit=unit)
+            typical = np.exp(self.glacier.log_rate_factor.mean())
+            entry["median"] *= typical
+            entry["interval_95"] = [typical * end for end in entry["interval_95"]]
+            singles["rate_factor"] = entry
+
     def _add_implied(self, output: RunOutput, implied: Implied, sliding: Linearization) -> None:
-        """The rheology, and the sds of the sliding and the drag, from the base's velocity."""
+        """The rheology and the width; and the sds of the sliding and the drag."""
         ice, glacier, layout = self.ice, self.glacier, implied.law.layout
         flow, bed = (output.meshes[name].fields for name in ("ice", "bed"))
-        means = layout.whole_parts(implied.law.mean)
-        heading = self._heading(sliding.value.reshape(ice.body.dimension, -1))
+        to_columns, axes = self._base[1], ice.body.dimension
+        heading = self._heading(sliding.value.reshape(axes, -1) @ to_columns.T)
         speed = bed["sliding_speed"]
-        drag_law = glacier.drag_over_speed()
-        coefficient, by_speed, by_beta = drag_law(np.abs(speed), bed["beta_mean"])
-        rheology = {n: depth_means(ice, len(means[n])) for n in _RHEOLOGY if n in means}
+        coefficient, by_speed, by_beta = glacier.drag_over_speed()(np.abs(speed), bed["beta_mean"])
+        departing = [part for part in layout.parts if part.name in _DEPARTURES]
+        column_means = {part.name: self._column_means(part) for part in departing}
 
         def at_columns(block: Array) -> Array:
-            """The changes of the sliding speed, the drag and the rheology."""
-            parts, faster = layout.whole_parts(block), np.zeros((len(block), len(speed)))
-            faster[:, ice.covered] = (sliding.jvp(block).reshape(-1, *heading.shape) * heading).sum(
-                1
-            )
+            """The changes of the sliding speed, the drag and each part that departs."""
+            parts = layout.whole_parts(block)
+            changes = sliding.jvp(block).reshape(len(block) * axes, -1) @ to_columns.T
+            faster = (changes.reshape(-1, *heading.shape) * heading).sum(axis=1)
             drag = (coefficient + by_speed * np.abs(speed)) * faster
             drag += by_beta * speed * self._at_columns(parts[BETA])
-            return np.stack([faster, drag, *(parts[n] @ m.T for n, m in rheology.items())], axis=1)
+            others = (parts[name] @ means.T for name, means in column_means.items())
+            return np.stack([faster, drag, *others], axis=1)
 
         sds, (in_columns,) = implied.spread(at_columns)
         implied.add_to(output)
         bed["sliding_speed_sd"] = in_columns[0]
         bed["basal_drag_sd"] = in_columns[1] / 1000 * ~ice.afloat  # kPa
-        given: dict[str, Any] = {
+        column, changes = ice.column_and_level[:, 0], layout.whole_parts(implied.law.mean)
+        given = {
             LOG_RATE_CHANGE: glacier.log_rate_factor,
-            GLEN_N_CHANGE: glacier.glen_n,
+            GLEN_N_CHANGE: np.full(ice.body.size, glacier.glen_n),
         }
-        for part, sd in zip(rheology, in_columns[2:], strict=True):
-            name, name_of_sd, convert = _RHEOLOGY[part]
-            values, spread, _ = np.broadcast_arrays(
-                given[part] + means[part], sds[part], ice.body.node_points[:, 0]
-            )
-            means_of = depth_means(ice, len(values))
-            bed[name], bed[name_of_sd] = (
-                convert(means_of @ values),
-                np.minimum(sd, means_of @ spread),
-            )
-            flow[name], flow[name_of_sd] = (
-                a[ice.body.node_of_vertex] for a in (convert(values), spread)
-            )
+        for part, sd_of_mean in zip(departing, in_columns[2:], strict=True):
+            (name, name_of_sd, convert), means = _DEPARTURES[part.name], column_means[part.name]
+            change, sd = means @ changes[part.name], means @ sds[part.name]
+            if part.name == LOG_WIDTH_CHANGE:
+                assert ice.width is not None
+                bed[name], bed[name_of_sd] = ice.width * convert(change), sd
+                continue
+            within = change[column], sd[column]
+            if ice.is_within(part):
+                nodes = ice.body.node_of_vertex
+                within = changes[part.name][nodes], sds[part.name][nodes]
+                sd = np.minimum(sd, sd_of_mean)
+            bed[name], bed[name_of_sd] = convert(ice.depth_means @ given[part.name] + change), sd
+            flow[name] = convert(given[part.name][ice.body.node_of_vertex] + within[0])
+            flow[name_of_sd] = within[1]
 
-    def _map(self, bed: MeshFields) -> MapLayers | None:
-        ice = self.ice
-        if ice.track:
-            points, triangles = ice.track.ribbon(ice.bed.points[:, 0], ice.thickness.max() / 2)
-        elif ice.footprint.dimension == 2:
-            points, triangles = ice.footprint.points, ice.covered_cells
-        else:
-            return None
-        layers = {
-            name: Layer(title, unit, bed.fields[field].repeat(len(points) // len(ice.base)))
-            for name, title, unit, field in (
-                ("posterior_mean.tif", "beta: ln of Pa a/m", "", "beta_mean"),
-                ("posterior_sd.tif", "sd of beta", "", "beta_sd"),
-                ("basal_drag.tif", "basal drag", "kPa", "basal_drag"),
-            )
-        }
-        return MapLayers(points, triangles, layers)
+    def _column_means(self, part: Part) -> sparse.csr_array:
+        """From a part's values to their mean through each column."""
+        if self.ice.is_within(part):
+            return self.ice.depth_means
+        return selection(self.ice.bed.node_of_vertex % part.size, part.size)
 
     def _add_charts(self, output: RunOutput, estimate: Estimate | None) -> None:
         ice, (flow, bed) = self.ice, (output.meshes[name] for name in ("ice", "bed"))
         stated = self.stated_drag_coefficient
         stated = None if stated is None else self._at_columns(stated)
         if not isinstance(ice, Section):
-            output.charts += maps.charts(ice, flow, bed, self.survey, estimate, stated)
+            output.charts += maps.charts(ice, flow, bed.fields, self.survey, estimate, stated)
             return
         surface = charts.surface(ice, flow, self.survey, estimate)
         drag = [charts.drag(ice, bed.fields)] if "basal_drag" in bed.fields else []
@@ -219,22 +252,28 @@ class Reporter:
     def _of_flow(self, velocity: Array, beta: Array | None) -> RunOutput:
         ice, body, places = self.ice, self.ice.body, self.places
         at_rows = np.full((len(places), body.dimension), np.nan)
-        at_rows[~np.isnan(places[:, 0])] = velocity[len(body.points) :]
+        at_vertices, on_base, at_places = np.split(
+            velocity, np.cumsum([len(body.points), len(self._base[0])])
+        )
+        at_rows[~np.isnan(places[:, 0])] = at_places
         table = dict(zip(ice.footprint.names, places.T, strict=True))
         if self.survey:
             table = self.survey.readings.table.columns()
         table |= {f"predicted_{n}": v for n, v in zip(ice.velocity_names, at_rows.T, strict=True)}
         table["predicted_speed"] = np.linalg.norm(at_rows[:, :-1], axis=1)
 
-        sliding, speed = velocity[ice.vertex_at[ice.covered, 0]].T, np.zeros(len(ice.base))
-        speed[ice.covered] = (sliding * self._heading(sliding)).sum(axis=0)
+        sliding = (self._base[1] @ on_base).T
+        speed = (sliding * self._heading(sliding)).sum(axis=0)
         on_bed = {"sliding_speed": speed, "afloat": ice.afloat.astype(float)}
         on_bed["thickness"] = ice.thickness
+        on_bed["driving_stress"] = _driving_stress(ice)
+        at_surface = at_vertices[ice.vertex_at[:, -1], :-1]
+        on_bed["surface_speed"] = np.linalg.norm(at_surface, axis=1) * ice.covered
         if beta is not None:
             drag_law = self.glacier.drag_over_speed()
             on_bed["drag_coefficient"] = drag_law(speed, beta)[0] * ~ice.afloat
             on_bed["basal_drag"] = on_bed["drag_coefficient"] * speed / 1000  # kPa
-        in_ice = dict(zip(ice.velocity_names, velocity[: len(body.points)].T, strict=True))
+        in_ice = dict(zip(ice.velocity_names, at_vertices.T, strict=True))
         meshes = {
             "ice": MeshFields(body.points, body.cells, in_ice),
             "bed": MeshFields(ice.base_points, ice.bed.cells, on_bed),
@@ -251,6 +290,13 @@ class Reporter:
         """From bed nodes, or from one value, to every column, periodic copies included."""
         bed = self.ice.bed
         return np.broadcast_to(values, (*values.shape[:-1], bed.size))[..., bed.node_of_vertex]
+
+
+def _driving_stress(ice: IceBody) -> Array:
+    """At each column, in kPa. On a flowline it is positive toward rising x."""
+    slopes = ice.slopes(ice.surface)
+    steepness = -slopes[:, 0] if isinstance(ice, Section) else np.linalg.norm(slopes, axis=1)
+    return ice.density * GRAVITY * ice.thickness * steepness / 1000
 
 
 def _with_fit(table: Columns, fit: dict[str, Any]) -> Columns:

@@ -7,6 +7,7 @@ import numpy as np
 from geobayes.arrays import Array
 from geobayes.case.quantities import files_within
 from geobayes.case.schema import Case
+from geobayes.errors import InputError
 from geobayes.io.geo import vectors
 from geobayes.io.geo.crs import Frame, is_in_metres
 from geobayes.io.geo.formats import is_raster
@@ -19,7 +20,7 @@ def frame_of(case: Case, geometry: Keys) -> Frame:
     """The case's `crs`; or else the first projection in metres, looking in `geometry` first."""
     if case.crs:
         return Frame.named(case.crs)
-    for source in files_within([geometry, case]):
+    for source in files_within([geometry, *(keys for name, keys in case if name != "output")]):
         if (crs := _stated_crs(source)) and is_in_metres(crs, DataFile.of(source).file):
             return Frame(crs)
     return Frame()
@@ -52,3 +53,12 @@ def rings_of(given: DataFile | list[list[float]], frame: Frame) -> list[Array]:
     if isinstance(given, DataFile) and is_vector(given):
         return vectors.Features.read(given).rings(frame)
     return [line_of(given, frame)]
+
+
+def polygons_of(given: DataFile | list[list[float]], frame: Frame) -> list[list[Array]]:
+    """Likewise of one polygon or more."""
+    if not (isinstance(given, DataFile) and is_vector(given)):
+        return [[line_of(given, frame)]]
+    if not (polygons := vectors.Features.read(given).polygons(frame)):
+        raise InputError(f"{given.file}: holds no polygon. Export the outline as one.")
+    return polygons

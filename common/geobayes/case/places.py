@@ -26,6 +26,10 @@ class Places:
     rim: Array | None = None  # the two ends of each edge of an outline
     spare: Mask | None = None  # the places that can do without a value, such as bare ground
 
+    @classmethod
+    def of_map(cls, points: Array, frame: Frame) -> Places:
+        return cls(dict(zip("xy", points.T, strict=True)), frame=frame)
+
     def subset(self, chosen: Indices) -> Places:
         return dataclasses.replace(
             self,

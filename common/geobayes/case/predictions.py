@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from geobayes.arrays import Array, Indices
@@ -24,3 +24,5 @@ class Predictions:
 
     units: dict[str, str]  # by the prediction's name
     candidates: Candidates | None
+    # For those that are also given in a second unit: that unit, and the factor to it.
+    beside: dict[str, tuple[str, float]] = field(default_factory=dict)

@@ -17,7 +17,17 @@ from geobayes.case.quantities import Distance, Positive, PositiveOrEstimate, mea
 from geobayes.errors import InputError
 from geobayes.filters.gmkf import FilterSettings
 from geobayes.inference.laplace import MAX_ITERATIONS, Solver
-from geobayes.io.sources import Crs, FileFormat, InputFile, Keys, key, one_of
+from geobayes.io.geo.formats import is_raster
+from geobayes.io.sources import (
+    Crs,
+    FieldTable,
+    FileFormat,
+    InputFile,
+    Keys,
+    key,
+    named_file,
+    one_of,
+)
 from geobayes.io.text import read_text, shorten
 
 MAX_MEGABYTES = 5
@@ -179,6 +189,16 @@ class Output(Keys):
     pixel_size: Distance | None = key(
         "m. Of the GeoTIFFs. Set it to get them from a case with no `crs` too", None
     )
+    grid: Annotated[FieldTable, pydantic.BeforeValidator(named_file)] | None = key(
+        "A raster, on whose grid `fields.nc` is written", None
+    )
+
+    @pydantic.field_validator("grid")
+    @classmethod
+    def _is_a_raster(cls, grid: FieldTable) -> FieldTable:
+        if not is_raster(grid.file):
+            raise ValueError("must be a raster: .tif, .asc or .nc. Give one with the grid you want")
+        return grid
 
 
 class Case(Keys):

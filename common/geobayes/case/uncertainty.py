@@ -68,9 +68,10 @@ class Quantity:
         mean, one_each = np.log(values) if is_log else values, self.zones is not None
         return PriorPlan.of(name, key, spread, mean, self.mesh, places, max_sd, one_each)
 
-    def left_to_error(self, spread: Spread) -> PriorPlan:
+    def left_to_error(self, spread: Spread, table: str = "model_error") -> PriorPlan:
+        """Of its departure from the given value. `table` is where the case states it."""
         name, max_sd = self._parameter(self.logarithmic)
-        key, mean = f"model_error.{self.key}", np.zeros(self.mesh.size)
+        key, mean = f"{table}.{self.key}", np.zeros(self.mesh.size)
         return PriorPlan.of(f"{name}_change", key, spread, mean, self.mesh, self.places, max_sd)
 
     def _parameter(self, is_log: bool) -> tuple[str, float]:

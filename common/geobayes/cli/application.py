@@ -83,6 +83,14 @@ class Problem(ABC):
             other.uncertainty = other.uncertainty.uniform()
         return other
 
+    def take_as_first_released(self) -> None:
+        """With the readings and the outputs that the checkpoints of version 0.1.0 have."""
+        self.has_all_outputs = False
+
+    def blind_to(self, left_out: Mask) -> Self | None:
+        """The problem with a prior that has not seen these readings, if its own has."""
+        return None
+
     def unknowns(self, outputs: Outputs, points: Points, comm: MPI.Intracomm) -> Unknowns:
         keys, observations = self.case.model_error, self.case.observations
         assert observations is not None
@@ -97,6 +105,10 @@ class Problem(ABC):
     @abstractmethod
     def readings(self) -> Readings:
         """Of a case that can be inverted."""
+
+    @abstractmethod
+    def map_points(self) -> Array:
+        """Rows of x and y that span its results on the map. It is refused if it has no map."""
 
     @abstractmethod
     def build_mesh(self) -> None:

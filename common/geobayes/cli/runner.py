@@ -33,6 +33,7 @@ from geobayes.parallel.checkpoint import Checkpoint
 from geobayes.parallel.failure import on_root
 from geobayes.parallel.groups import Groups
 from geobayes.report import files
+from geobayes.report.gridded import Template, write_gridded
 from geobayes.report.html import write_report
 from geobayes.report.output import RunOutput
 from geobayes.report.terminal import result_lines
@@ -56,6 +57,9 @@ class Runner:
         def read() -> Problem:
             with intake.recording() as taken:
                 problem = self.application.problem(case, [*self.overrides, *further], purpose)
+                if grid := problem.case.output.grid:
+                    with blaming(case):
+                        Template.of(grid, problem.map_points(), problem.frame)
             problem.notes += taken.remark_sentences()
             problem.units = taken.unit_sentences()
             return problem
@@ -120,7 +124,7 @@ class Runner:
         off = {name: value for name, value in keys.NONE.items() if name not in keys.stated}
         settings = [f"model_error.{name}={json.dumps(value)}" for name, value in off.items()]
         problem = self._read(case, problem.verbs[0], settings)
-        problem.has_all_outputs = False
+        problem.take_as_first_released()
         problem.notes.append(
             "An earlier version began this run, so it counts only the errors that the case states. "
             "Run it anew with --overwrite to count the others."
@@ -135,6 +139,7 @@ class Runner:
             chains=case.inference.method == "mcmc",
             candidates=case.candidates is not None,
             maps=bool(problem.frame.crs or case.output.pixel_size),
+            grid=case.output.grid is not None,
         )
 
     def _groups(self, case: Path, problem: Problem, checkpoint: Checkpoint) -> Groups:
@@ -180,9 +185,11 @@ class Runner:
             if contents.chains:
                 files.write_chains(scratch / "chains.nc", contents.chains)
             pixel = problem.case.output.pixel_size
-            if contents.map and (problem.frame.crs or pixel):
+            if contents.map and contents.map.layers and (problem.frame.crs or pixel):
                 pixel = write_geotiffs(scratch, contents.map, problem.frame, pixel)
                 contents.summary["pixel_size"] = pixel
+            if contents.map and (grid := problem.case.output.grid):
+                write_gridded(scratch, contents.map, grid, problem.frame)
             write_report(scratch / "report.html", title, contents)
 
         def publish() -> None:

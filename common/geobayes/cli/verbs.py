@@ -6,10 +6,10 @@ import contextlib
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Mask
 from geobayes.case.folds import Grouping, folds_of
 from geobayes.case.schema import MAX_SAMPLES, validate
 from geobayes.cli import memory
@@ -29,6 +29,7 @@ from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout
 from geobayes.report import paper_files
 from geobayes.report.calibration import calibration_output
+from geobayes.report.estimate import Estimate
 from geobayes.report.lcurve import sweep_output
 from geobayes.report.mesh_error import add_mesh_error
 from geobayes.report.output import RunOutput
@@ -119,12 +120,12 @@ class Job(Runner):
             with blaming(case):
                 grouping, folds = folds_of(meshes.problem.readings, by)
             with self._inferring(meshes, groups) as (_, method):
-                held_out = HeldOut.of(method.estimate, folds)
+                held_out = HeldOut.of(_blind(method, meshes, groups), folds)
             uniform, problem = None, meshes.problem
             if problem.uncertainty.has_field:
                 plain = meshes.with_uniform_properties()
                 with contextlib.suppress(SolveError), self._inferring(plain, groups) as (_, method):
-                    uniform = HeldOut.of(method.estimate, folds)
+                    uniform = HeldOut.of(_blind(method, plain, groups), folds)
             return validation_output(problem.readings, grouping, folds, held_out, uniform)
 
         self._run(f"Validation of {case}", case, output, compute, verb="validate", by=by or "")
@@ -199,6 +200,18 @@ class Job(Runner):
                 if not (may_refine and meshes.refine(*_at_readings(method.first_errors))):
                     yield inversion, method
                     return
+
+
+def _blind(method: Method, meshes: Meshes, groups: Groups) -> Callable[[Mask], Estimate]:
+    """The estimate without some readings. A prior that was chosen from them is chosen anew."""
+
+    def estimate(left_out: Mask) -> Estimate:
+        if blind := on_root(groups.world, lambda: meshes.problem.blind_to(left_out)):
+            anew = Method(blind.case, blind.inversion(groups), groups, meshes.error_of)
+            return anew.estimate(left_out)
+        return method.estimate(left_out)
+
+    return estimate
 
 
 def _at_readings(errors: Errors) -> tuple[Array, Array, float]:

@@ -18,6 +18,7 @@ from geobayes.arrays import Array
 from geobayes.io.records import Written, read_json
 from geobayes.parallel import slabs
 from geobayes.parallel.failure import on_root
+from geobayes.report import gridded
 from geobayes.report.output import Columns, MeshFields, RunOutput
 from geobayes.version import __version__
 
@@ -32,7 +33,7 @@ _TOPOLOGIES = {2: "Polyline", 3: "Triangle", 4: "Tetrahedron"}
 
 
 def file_names(
-    application: str, verb: str, *, chains: bool, candidates: bool, maps: bool
+    application: str, verb: str, *, chains: bool, candidates: bool, maps: bool, grid: bool = False
 ) -> list[str]:
     """What a run writes, with its summary last."""
     names = {
@@ -43,6 +44,7 @@ def file_names(
     if verb == "invert":
         names += ["posterior.csv", *["chains.nc"] * chains, *["candidates.csv"] * candidates]
         names += ["posterior_mean.tif", "posterior_sd.tif", _MAPS.get(application, "")] * maps
+    names += [gridded.FILE] * (grid and "result.h5" in names)
     return [*filter(None, names), "report.html", SUMMARY]
 
 

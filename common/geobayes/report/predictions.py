@@ -1,29 +1,41 @@
 """Predictions that a case names, and candidate sensors ranked by what they would tell of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from geobayes.arrays import Array
 from geobayes.case.predictions import Predictions
 from geobayes.inference.forecast import Forecast
 from geobayes.report.output import RunOutput
 
 
+def add_values(output: RunOutput, predictions: Predictions, figures: Mapping[str, Array]) -> None:
+    """Each of `figures` has a value for each prediction. A forward run has "p50" alone."""
+    entries = output.summary["predictions"] = {}
+    levels = [level for level in figures if level != "sd"]
+    rows: list[Sequence[str]] = [["Name", *map(str.upper, levels), "Unit"]]
+
+    def entry(name: str, number: int, unit: str, factor: float = 1.0) -> dict[str, Any]:
+        values = {key: factor * float(column[number]) for key, column in figures.items()}
+        rows.append([name, *(f"{values[level]:.6g}" for level in levels), unit])
+        return values | {"unit": unit}
+
+    for number, (name, unit) in enumerate(predictions.units.items()):
+        if np.isfinite(figures["p50"][number]):
+            entries[name] = entry(name, number, unit)
+            if name in predictions.beside:
+                entries[name]["mass"] = entry(name, number, *predictions.beside[name])
+    if entries:
+        output.figures = {"Predictions": rows, **output.figures}
+
+
 def add_predictions(output: RunOutput, predictions: Predictions, forecast: Forecast) -> None:
     count = len(predictions.units)
-    rows: list[Sequence[str]] = []
     sds = np.sqrt(np.maximum(np.diag(forecast.covariance)[:count], 0.0))
-    entries = output.summary["predictions"] = {}
-    for (name, unit), levels, sd in zip(
-        predictions.units.items(), forecast.quantiles.T, sds, strict=False
-    ):
-        entries[name] = dict(zip(("p5", "p50", "p95"), levels.tolist(), strict=True)) | {
-            "sd": sd,
-            "unit": unit,
-        }
-        rows.append([name, *(f"{level:.6g}" for level in levels), unit])
-    rows.insert(0, ["Name", "P5", "P50", "P95", "Unit"])
-    output.figures = {"Predictions": rows, **output.figures}
+    levels = dict(zip(("p5", "p50", "p95"), forecast.quantiles, strict=True))
+    add_values(output, predictions, levels | {"sd": sds})
     if (candidates := predictions.candidates) is None:
         return
 

@@ -3,31 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from geobayes.arrays import Array, Indices
 from geobayes.io.geo.crs import LOCAL, Frame, as_wkt
+from geobayes.io.geo.pixels import PixelSampler
 
 DEFAULT_SIDE, MAX_PIXELS = 1500, 25_000_000
 
 
 @dataclass(frozen=True)
 class Layer:
+    """Attributes:
+    values: At each point; or at each run of so many points in a row as makes them fit.
+    exponentiate: After interpolating, as the model does.
+    shown: Like `values`. The layer is blank where this is below zero.
+    draws: The group of result.h5 that holds draws of `values`, if any does.
+    """
+
     title: str
     unit: str
-    values: Array  # at each point
-    exponentiate: bool = False  # after interpolating, as the model does
+    values: Array
+    exponentiate: bool = False
+    shown: Array | None = None
+    draws: str = ""
+
+    def on(self, sample: PixelSampler, values: Array | None = None) -> Array:
+        """The pixels of its own values, or of a draw's."""
+
+        def pixels(field: Array) -> Array:
+            return sample(field.repeat(sample.points // len(field)))
+
+        grid = pixels(self.values if values is None else values)
+        if self.shown is not None and (self.shown < 0).any():
+            grid[pixels(self.shown) < 0] = np.nan
+        return np.exp(grid) if self.exponentiate else grid
 
 
 @dataclass(frozen=True)
 class MapLayers:
     points: Array
     triangles: Indices
-    layers: Mapping[str, Layer]  # by file name
+    layers: Mapping[str, Layer]  # by the name of their GeoTIFF
     view: tuple[Array, Array] | None = None  # the lowest corner and the highest; by default, all
+    fields: Mapping[str, Layer] = field(default_factory=dict)  # by their name in fields.nc
 
 
 def write_geotiffs(folder: Path, chart: MapLayers, frame: Frame, pixel: float | None) -> float:
@@ -37,14 +59,11 @@ def write_geotiffs(folder: Path, chart: MapLayers, frame: Frame, pixel: float | 
     them. The others hold NaN.
     """
     import rasterio
-    from rasterio.features import rasterize
 
     corners = chart.points[chart.triangles]
     low, high = chart.view or (corners.min(axis=(0, 1)), corners.max(axis=(0, 1)))
     in_view = ((corners.max(axis=1) > low) & (corners.min(axis=1) < high)).all(axis=1)
-    sides = corners[:, 1:] - corners[:, :1]
-    shown = in_view & (np.linalg.det(sides) != 0)
-    triangles, corners, sides = chart.triangles[shown], corners[shown], sides[shown]
+    sides = corners[in_view, 1:] - corners[in_view, :1]
     if pixel is None:
         fine = np.median(np.linalg.norm(sides, axis=2).min(axis=1)) / 4
         pixel = float(f"{max(fine, (high - low).max() / DEFAULT_SIDE):.2g}")
@@ -54,30 +73,15 @@ def write_geotiffs(folder: Path, chart: MapLayers, frame: Frame, pixel: float | 
     west, north = pixel * np.floor(low[0] / pixel), pixel * np.ceil(high[1] / pixel)
     shape = int(np.ceil((north - low[1]) / pixel)), int(np.ceil((high[0] - west) / pixel))
     transform = rasterio.Affine(pixel, 0, west, 0, -pixel, north)
-    owner = np.full(shape, -1, np.int32)
-    for all_touched in (True, False):  # the triangle that holds a pixel's centre has the last word
-        polygons = ({"type": "Polygon", "coordinates": [c[[0, 1, 2, 0]].tolist()]} for c in corners)
-        numbered = zip(polygons, range(len(corners)), strict=True)
-        rasterize(numbered, out=owner, transform=transform, all_touched=all_touched)
-    inverse = np.linalg.inv(sides)
+    in_pixels = (chart.points - [west, north]) / [pixel, -pixel]
+    sample = PixelSampler(in_pixels, chart.triangles, shape, touched=True)
     profile = {"height": shape[0], "width": shape[1], "count": 1, "dtype": "float32"}
     profile |= {"crs": as_wkt(frame), "transform": transform, "nodata": np.nan}
     for name, layer in chart.layers.items():
-        values = layer.values[triangles]
-        gradients = np.einsum("cij,cj->ci", inverse, values[:, 1:] - values[:, :1])
-        lowest, highest = values.min(axis=1), values.max(axis=1)
-        grid = np.full(shape, np.nan, np.float32)
-        for row, cells in enumerate(owner):
-            (columns,) = np.nonzero(cells >= 0)
-            cell = cells[columns]
-            centres = np.column_stack(np.broadcast_arrays(columns + 0.5, -row - 0.5)) * pixel
-            offsets = centres + np.array([west, north]) - corners[cell, 0]
-            linear = values[cell, 0] + (gradients[cell] * offsets).sum(axis=1)
-            grid[row, columns] = linear.clip(lowest[cell], highest[cell])
         # GDAL would not raise an error on a full disk.
         with rasterio.MemoryFile() as memory:
             with memory.open("GTiff", compress="deflate", **profile) as file:
-                file.write(np.exp(grid) if layer.exponentiate else grid, 1)
+                file.write(layer.on(sample), 1)
                 file.descriptions, file.units = [layer.title], [layer.unit]
                 if not frame.is_on_earth:  # or a small site would be read back as degrees
                     file.update_tags(crs=LOCAL)

@@ -110,6 +110,26 @@ class Raster:
     def places(self, pixels: Array, frame: Frame) -> Array:
         return frame.project(self.to_map(pixels), self.crs, self.source.file)
 
+    def centres(self, bounds: Array | None, frame: Frame, most: int) -> Array:
+        """Rows and columns of the places of pixels, thinned to about `most`.
+
+        They cover `bounds`, the lowest corner and the highest, as far as the raster reaches.
+        """
+        first, last = np.zeros(2), np.array(self.size, float)
+        if bounds is not None:
+            box = np.stack(np.meshgrid(*np.linspace(bounds[0], bounds[1], 9).T), axis=-1).reshape(
+                -1, 2
+            )
+            pixels = self.pixels(box, frame)
+            first = np.maximum(first, np.floor(pixels.min(axis=0)) - 1)
+            last = np.minimum(last, np.ceil(pixels.max(axis=0)) + 2)
+        counts = (last - first).clip(0)
+        if not counts.all():
+            return np.empty((0, 0, 2))
+        kept = np.ceil(counts / np.ceil(np.sqrt(counts.prod() / most))).astype(int)
+        pixels = np.stack(np.meshgrid(*map(np.linspace, first, last - 1, kept)), axis=-1).round()
+        return self.places(pixels.reshape(-1, 2), frame).reshape(pixels.shape)
+
     def covers(self, pixels: Array, margin: float = 1e-6) -> Mask:
         size = np.array(self.size)
         return (np.abs(pixels - (size - 1) / 2) <= size / 2 + margin).all(axis=1)

@@ -55,8 +55,18 @@ class Features:
 
     def rings(self, frame: Frame) -> list[Array]:
         """Of the file's one polygon: its outline, then its holes."""
-        polygon = self._only(list(self._of_kind("Polygon")[0]))
-        return [self._placed(ring, frame) for ring in (polygon.exterior, *polygon.interiors)]
+        return self._only(self.polygons(frame))
+
+    def polygons(self, frame: Frame) -> list[list[Array]]:
+        """The rings of each."""
+        crs = self.crs(frame)
+        return [
+            [
+                frame.project(np.array(ring.coords), crs, self.source.file)
+                for ring in (polygon.exterior, *polygon.interiors)
+            ]
+            for polygon in self._of_kind("Polygon")[0]
+        ]
 
     def line(self, frame: Frame) -> Array:
         """The vertices of the file's one line, which may be drawn in pieces that meet."""
@@ -64,7 +74,8 @@ class Features:
 
         lines = list(self._of_kind("LineString")[0])
         merged = shapely.line_merge(shapely.MultiLineString(lines), directed=True)
-        return self._placed(self._only(list(shapely.get_parts(merged)), "lines"), frame)
+        line = self._only(list(shapely.get_parts(merged)), "lines")
+        return frame.project(np.array(line.coords), self.crs(frame), self.source.file)
 
     def as_table(self) -> list[str]:
         """A header and a line for each point, with tabs between its properties, x and y."""
@@ -100,6 +111,3 @@ class Features:
                 f"{self.source.file}: holds {len(shapes)} {kind}. Export the one that is meant."
             )
         return shapes[0]
-
-    def _placed(self, line: Any, frame: Frame) -> Array:
-        return frame.project(np.array(line.coords), self.crs(frame), self.source.file)

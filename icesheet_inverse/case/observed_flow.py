@@ -1,0 +1,98 @@
+"""The observed velocity as a field on the map, for what must be known before the mesh is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import shapely
+from scipy.spatial import KDTree
+
+from geobayes.arrays import Array
+from geobayes.io import intake
+from geobayes.io.geo.crs import Frame
+from geobayes.io.geo.rasters import Raster
+from icesheet_inverse.case.outline import Outline
+from icesheet_inverse.case.schema import IceObservations
+from icesheet_inverse.case.survey import read_table
+from icesheet_inverse.case.velocity_maps import on_map_axes, read_maps
+
+MAX_PIXELS = 250_000
+NEIGHBOURS = 12
+# A reading speaks for a place within this many of its own spacings, up to this share of the ice.
+SPACINGS, MAX_REACH = 3, 0.1
+
+
+@dataclass(frozen=True)
+class Scattered:
+    """Rows of `values`, in m/a, at rows of x and y on the ice."""
+
+    places: Array
+    values: Array
+    longest_reach: float
+
+    @classmethod
+    def of(cls, places: Array, values: Array, outline: Outline) -> Scattered:
+        kept = np.isfinite(places).all(axis=1) & np.isfinite(values).all(axis=1)
+        kept[kept] = outline.holds(places[kept])
+        places, same = np.unique(places[kept], axis=0, return_inverse=True)
+        means = [np.bincount(same, column) / np.bincount(same) for column in values[kept].T]
+        width = np.ptp(np.reshape(outline.drawn.bounds, (2, 2)), axis=0).max()
+        return cls(places, np.column_stack(means), MAX_REACH * width)
+
+    def at(self, points: Array, reach: Array | float) -> Array:
+        """From a plane through the nearest. NaN where none is within `reach`, or their spacing."""
+        if len(self.places) == 0:
+            return np.full((len(points), self.values.shape[1]), np.nan)
+        ranks = list(range(1, min(NEIGHBOURS, len(self.places)) + 1))
+        distances, nearest = self._tree.query(points, ranks)
+        spacing = self._tree.query(self.places[nearest[:, 0]], ranks[:5])[0][:, -1]
+        scale = np.maximum(np.maximum(spacing, distances[:, 0]), 1e-3)[:, None]
+        weights = (distances / scale + 0.1) ** -4
+        weights /= weights.sum(axis=1, keepdims=True)
+        centre, mean = (
+            (weights[..., None] * a[nearest]).sum(1) for a in (self.places, self.values)
+        )
+        offsets = (self.places[nearest] - centre[:, None]) / scale[..., None]
+        weighted = (weights[..., None] * offsets).mT
+        # Readings along one line leave the slope across it open, and the small term makes it 0.
+        slopes = np.linalg.solve(
+            weighted @ offsets + 1e-3 * np.eye(2), weighted @ (self.values[nearest] - mean[:, None])
+        )
+        values = mean + np.einsum("px,pxv->pv", (points - centre) / scale, slopes)
+        is_near = distances[:, 0] <= np.maximum(
+            reach, (SPACINGS * spacing).clip(0, self.longest_reach)
+        )
+        return np.where(is_near[:, None], values, np.nan)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.places)
+
+
+@dataclass(frozen=True)
+class ObservedFlow:
+    velocity: Scattered
+    speed: Scattered
+
+    @classmethod
+    def of(cls, keys: IceObservations | None, outline: Outline, frame: Frame) -> ObservedFlow:
+        places, (vx, vy, speed) = np.empty((0, 2)), np.empty((3, 0))
+
+        def pixels(raster: Raster) -> dict[str, Array]:
+            bounds = np.reshape(shapely.bounds(outline.given), (2, 2))
+            points = raster.centres(bounds, frame, most=MAX_PIXELS).reshape(-1, 2)
+            return dict(zip("xy", points[outline.holds(points)].T, strict=True))
+
+        if keys is not None:
+            # The survey reads the same files, and makes the remarks on them.
+            with intake.recording():
+                table = read_table(keys, frame) if keys.file else read_maps(keys, frame, pixels)
+                table = on_map_axes(table, frame)
+                places = np.column_stack([table.coordinates("x"), table.coordinates("y")])
+                vx, vy, speed = map(table.numbers, ("vx", "vy", "speed"))
+        speed = np.where(np.isnan(speed), np.hypot(vx, vy), speed)
+        return cls(
+            *(Scattered.of(places, np.column_stack(c), outline) for c in ([vx, vy], [speed]))
+        )
