@@ -11,7 +11,7 @@ from mpi4py import MPI
 
 from geobayes.case.schema import Inference
 from geobayes.errors import InputError
-from geobayes.fem.solver import is_direct
+from geobayes.fem.solver import FEW_LAYERS, is_direct
 from geobayes.inference.laplace import choose_solver
 from geobayes.inference.mcmc import kept_draws
 from geobayes.parallel.groups import divisors
@@ -29,7 +29,7 @@ def of_stokes(unknowns: int, dimension: int, width: int, solvers: int, *, many: 
     if dimension == 2:
         return solvers * unknowns * (2200 + 450 * np.log2(width + 1))
     each = 4000.0
-    if is_direct(unknowns, dimension, many=many):
+    if is_direct(unknowns, dimension, many=many or width <= FEW_LAYERS):
         each = 1500 + 230 * width * np.log2(unknowns / width**3 + 2)
     return unknowns * (4000 + solvers * each)
 

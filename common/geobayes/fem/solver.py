@@ -22,6 +22,8 @@ type MatrixKind = Literal["positive", "symmetric", "general"]
 # The most unknowns that are factored, by the dimension of the mesh. A factor pays off sooner if
 # it serves many right-hand sides, so there is a limit for one, and a limit for many.
 DIRECT_LIMITS = {1: (np.inf, np.inf), 2: (2e6, 2e6), 3: (1.2e4, 3e5)}
+# A 3-D mesh of up to so many layers fills in little, so its factor pays off even for one solve.
+FEW_LAYERS = 3
 TOLERANCE = 1e-10  # of a Krylov method, on the residual
 MAX_KRYLOV_STEPS = 1000
 ALGEBRAIC_MULTIGRID = "hypre" if PETSc.Sys.hasExternalPackage("hypre") else "gamg"

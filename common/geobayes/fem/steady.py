@@ -12,7 +12,7 @@ from geobayes.fem.dofs import component_of_dofs, components
 from geobayes.fem.forms import LocalMatrix, LocalVector, Projection, is_affine
 from geobayes.fem.jacobian import STEP_ACCURACY, KeptJacobian
 from geobayes.fem.saddle import Stokes, StokesPlan
-from geobayes.fem.solver import Factor, MatrixKind, SolverPool
+from geobayes.fem.solver import FEW_LAYERS, Factor, MatrixKind, SolverPool
 from geobayes.parallel.layout import sum_over
 
 MAX_STEPS = 200  # generous, since most steps reuse a factor and are cheap
@@ -63,6 +63,7 @@ class SteadyProblem:
         self._projection = Projection(self._matrix, self.prolongation.matrix)
         numbers = component_of_dofs(space)
         self._component_dofs = [np.flatnonzero(numbers == i) for i in range(len(components(space)))]
+        self._is_thin = stokes is not None and stokes.line_length <= 2 * FEW_LAYERS + 1
         krylov = None
         if stokes:
             krylov = StokesPlan(stokes, constraints, self.prolongation, self._projection)
@@ -217,7 +218,7 @@ class SteadyProblem:
         """Returns the Jacobian at the state, factored. `many` if it is to serve many solves."""
         values = self._matrix.values()
         self._assembled = self._matrix.with_values(values)
-        return self._pool.factor(self._projection(values), many=many)
+        return self._pool.factor(self._projection(values), many=many or self._is_thin)
 
     def _reduced_residual(self) -> Array:
         return self.prolongation.transpose(self._vector.assemble() - self.load)

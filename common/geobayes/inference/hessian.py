@@ -49,7 +49,7 @@ class Hessian(ABC):
         groups: Groups,
         data_basis: Array | None = None,
     ) -> None:
-        self.layout = posterior.prior.layout
+        self.posterior, self.layout = posterior, posterior.prior.layout
         self.prior = posterior.tempered_prior
         self.noise = posterior.tempered_noise
         self.groups = groups

@@ -86,8 +86,9 @@ def laplace(
     Args:
         posterior: The problem.
         groups: They share the solves for the Jacobian or the eigenvalues.
-        solver: "data-space" forms the Jacobian, at one solve a datum. "newton-cg" never does. By
-            default, the first for up to 500 data and 2e7 entries of the Jacobian.
+        solver: "data-space" forms the Jacobian, at one solve a datum. "newton-cg" does so only
+            for the covariance, where that is cheaper and fits in 160 MB. By default, the first
+            for up to 500 data and 2e7 entries of the Jacobian.
         start: The parameters to search from. By default, the prior's mean; and if the data hardly
             feel the parameters there, the best of some draws from the prior too.
         tolerance: The search ends when its next step is shorter than this, in posterior sds.

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from geobayes.arrays import Array
+from geobayes.inference.data_space import DataSpaceHessian
 from geobayes.inference.hessian import BLOCK, Hessian, Spectrum
 from geobayes.model import Linearization
 from geobayes.parallel.streams import Stream
@@ -15,10 +16,13 @@ PROBES = 32  # in each round of the eigensolver, solved as one block
 # The spectrum is complete when what it leaves out has a Frobenius norm below this. That bounds the
 # relative error of any variance. A node's is spread over many directions, and errs far less.
 NEGLIGIBLE_EIGENVALUE = 1e-3
+# A direction costs four solves. Once they have cost this share of one for each datum, an adjoint
+# for each datum is cheaper; if there are at most so many data, and entries of the Jacobian.
+GIVE_UP, MAX_DATA, MAX_ENTRIES = 0.5, 3000, 2e7
 
 
 class MatrixFreeHessian(Hessian):
-    """Newton-CG steps and a randomised low-rank spectrum. No data-by-parameter matrix is formed.
+    """Newton-CG steps and a randomised low-rank spectrum. The steps form no matrix.
 
     The approach is that of Bui-Thanh et al. (2013), with the adaptive range finder of Halko et al.
     (2011) in place of a stated number of eigenvalues.
@@ -57,7 +61,9 @@ class MatrixFreeHessian(Hessian):
     def spectrum(self, stream: Stream) -> Spectrum:
         """Grows a basis from the images of prior draws, until new ones add nothing to it."""
         basis, duals = np.empty((2, 0, self.layout.local_size))
-        most = min(self.layout.size, self.noise.layout.size)
+        count = self.noise.layout.size
+        most = min(self.layout.size, count)
+        fits = count <= MAX_DATA and count * self.layout.size <= MAX_ENTRIES
         for first in itertools.count(0, PROBES):
             probes = self.prior.deviations(stream, range(first, first + PROBES))
             probes -= self.layout.inner(probes, duals) @ basis
@@ -67,6 +73,9 @@ class MatrixFreeHessian(Hessian):
             duals = np.vstack([duals, new_duals])
             if left_out < NEGLIGIBLE_EIGENVALUE or len(basis) == most:
                 break
+            if fits and 4 * len(basis) > GIVE_UP * count:
+                dense = DataSpaceHessian(self.posterior, self._linearization, self.groups)
+                return _without_tail(dense.spectrum(stream))
         if len(basis) == 0:
             return Spectrum(np.empty(0), basis, duals)
         values, vectors = linalg.eigh(self.layout.inner(basis, self._shared_action(basis)))
@@ -94,3 +103,8 @@ class MatrixFreeHessian(Hessian):
             weights = (vectors[:, -count:] / np.sqrt(values[-count:])).T
             smoothed, images = weights @ smoothed, weights @ images
         return self.groups.agree((smoothed, images, sizes[0]))
+
+
+def _without_tail(whole: Spectrum) -> Spectrum:
+    kept = np.cumsum(whole.eigenvalues[::-1] ** 2)[::-1] > NEGLIGIBLE_EIGENVALUE**2
+    return Spectrum(whole.eigenvalues[kept], whole.directions[kept], whole.duals[kept])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import math
 from dataclasses import dataclass
@@ -20,6 +21,10 @@ from geobayes.parallel.layout import own_slice
 _SIMPLICES = {2: "interval", 3: "triangle", 4: "tetrahedron"}
 # Work on a whole mesh goes by pieces of this size, so that its temporary arrays stay small.
 _PIECE = 50_000
+# MPICH has 2048 communicators. Each mesh and its spaces hold some, and Python may be slow to
+# collect a dropped model, since it counts only its own objects.
+_MESHES_BETWEEN_COLLECTIONS = 25
+_meshes_made = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,8 @@ class NodeMesh:
                 f"{len(self.cells)} cells are too few for {comm.size} ranks. "
                 "Lower --ranks-per-solve."
             )
+        if next(_meshes_made) % _MESHES_BETWEEN_COLLECTIONS == 0:
+            gc.collect()
         shape = _SIMPLICES[self.cells.shape[1]]
         element = basix.ufl.element("Lagrange", shape, 1, shape=(self.points.shape[1],))
         # DOLFINx numbers what it is given rank after rank, so slices keep our numbers.

@@ -64,7 +64,7 @@ def learn(
         if errors.slopes and has_settled:  # a slope holds only for the noise of its fit
             posterior, slopes, moves = previous.posterior, {}, {}
             for name, slope in errors.slopes.items():
-                slopes[name], moves[name] = next_slope(posterior, fit, name, slope, groups, solver)
+                slopes[name], moves[name] = next_slope(posterior, fit, name, slope, groups)
             errors = replace(errors, slopes=slopes)
             has_settled = not is_scouting and max(moves.values()) < SMALL_MOVE
         if has_settled and (fit.converged or steps < ROUGH_STEPS):

@@ -15,17 +15,18 @@ quantity. A slope in the cost is the same as a shift of the prior's mean.
 import numpy as np
 
 from geobayes.arrays import Array
-from geobayes.gaussian import Gaussian
+from geobayes.gaussian import Gaussian, LowRankUpdate
 from geobayes.inference.approximation_error import ModelPair, linear_controls
 from geobayes.inference.hessian import BLOCK
-from geobayes.inference.laplace import Laplace, Solver, laplace
+from geobayes.inference.laplace import Laplace
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
 from geobayes.partial_models import resized
 from geobayes.posterior import Posterior
 
 MAX_COMBINATIONS = 500  # of the data, by which the error is found, at two solves each
-STEP = 0.5  # posterior sds to either side, over which a slope is taken
+STEP = 0.01  # posterior sds to either side, over which a slope is taken
+PROBES = 64  # random sums of the informed directions stand for them, if there are more
 DAMPING = 0.6
 MAX_MOVE = 4.0  # of the prior's mean at one time, in its sds
 
@@ -36,24 +37,33 @@ def next_slope(
     name: str,
     slope: float,
     groups: Groups,
-    solver: Solver | None,
 ) -> tuple[float, float]:
     """From the `slope` that a fit had: a better one, and how far it was off, in posterior sds.
 
     It is that of ln sqrt(det H) in the mean of one part. The other parameters move with that mean
-    as the posterior says, so that the data stay fitted.
+    as the posterior says, so that the data stay fitted. The slope is half the trace of H^-1 dH, in
+    which only the directions that the data inform play a part.
     """
     law, layout = fit.law, fit.law.layout
     weights = layout.mean_weights(name)
     (along,) = law.covariance(weights[None])
     sd = groups.agree(float(np.sqrt(abs(layout.dot(weights, along)))))
 
-    def log_volume(steps: float) -> float:
-        start = law.mean + steps * along / sd
-        there = laplace(posterior, groups, solver=solver, start=start, max_iterations=0)
-        return float(np.log1p(there.eigenvalues).sum() / 2)
+    assert isinstance(law, LowRankUpdate)
+    probes = law.directions / np.sqrt(1 + fit.eigenvalues)[:, None]
+    if len(probes) > PROBES:
+        signs = np.sign(Stream(0).child("slope").normal(range(PROBES), slice(0, len(probes))))
+        probes = signs @ probes / np.sqrt(PROBES)
 
-    change = (log_volume(STEP) - log_volume(-STEP)) / (2 * STEP * sd) - slope
+    def half_trace(steps: float) -> float:
+        """Of the fit's H^-1, times the data's term of H at another point."""
+        there = groups.attempt(lambda: posterior.model.linearize(law.mean + steps * along / sd))
+        images = groups.deal(len(probes), lambda some: there.jvp(probes[some]), batch=BLOCK)
+        return float((images * posterior.tempered_noise.precision(images)).sum() / 2)
+
+    change = (
+        (half_trace(STEP) - half_trace(-STEP)) / (2 * STEP * sd) - slope if len(probes) else 0.0
+    )
     prior_sd = np.sqrt(layout.dot(weights, posterior.prior.covariance(weights[None])[0]))
     # A larger slope leads to where the true one is smaller, so a whole change would swing.
     step = np.clip(DAMPING * change, -MAX_MOVE / prior_sd, MAX_MOVE / prior_sd)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -55,17 +57,12 @@ class Interpolation:
 
     @classmethod
     def _within(cls, points: Array, wanted: Array) -> Interpolation:
-        from scipy import interpolate, spatial
+        from scipy import interpolate
 
         origin, size = points.min(axis=0), np.maximum(np.ptp(points, axis=0), 1e-300)
         points, wanted = (points - origin) / size, (wanted - origin) / size
-        try:
-            mesh, sides = spatial.Delaunay(points), spatial.ConvexHull(points).equations
-        except spatial.QhullError:
-            raise InputError(
-                "the table's rows lie on one line or plane. Spread them out."
-            ) from None
-        _, nearest = spatial.KDTree(points).query(wanted)
+        mesh, sides, tree = _triangulated(points.tobytes(), points.shape[1])
+        _, nearest = tree.query(wanted)
 
         def blend(values: Array) -> Array:
             result = interpolate.LinearNDInterpolator(mesh, values)(wanted)
@@ -90,6 +87,22 @@ class Interpolation:
         links = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (len(empty),) * 2)
         _, patch = sparse.csgraph.connected_components(links, directed=False)
         return empty & ~np.isin(patch, patch[self.outermost])
+
+
+@functools.lru_cache(maxsize=2)
+def _triangulated(coordinates: bytes, dimension: int) -> tuple[Any, Array, Any]:
+    """The points' triangles, hull and tree. Meshing asks for the same ones many times."""
+    from scipy import spatial
+
+    points = np.frombuffer(coordinates).reshape(-1, dimension)
+    try:
+        return (
+            spatial.Delaunay(points),
+            spatial.ConvexHull(points).equations,
+            spatial.KDTree(points),
+        )
+    except spatial.QhullError:
+        raise InputError("the table's rows lie on one line or plane. Spread them out.") from None
 
 
 def _margin(rows: int, dimension: int) -> float:
