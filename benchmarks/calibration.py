@@ -36,6 +36,7 @@ RUNS = {
     ),
     "bed": ("icesheet", "slab", 100, [*BED, "model_error.rate_factor=exact"]),
     "bed-and-rate": ("icesheet", "slab", 100, BED),
+    "tongue": ("icesheet", "tongue", 60, ["model_error.mesh=false"]),
     "valley": (
         "aquifer",
         "valley",
@@ -68,11 +69,15 @@ def calibrate(name: str, folder: Path) -> None:
     assert done.returncode in (0, 3)
     found = json.loads((folder / "summary.json").read_text())
     held = {name: round(entry["coverage_90"], 3) for name, entry in found["predictions"].items()}
+    scores = "; ".join(
+        f"{part} {score['coverage_95']:.1%} ± {score['coverage_95_error']:.1%}, mean sd "
+        f"{score['mean_sd']:.3f}, RMS error {score['rms_error']:.3f}"
+        for part, score in found["by_parameter"].items()
+    )
     print(
-        f"{name}: {found['trials']} trials, coverage {found['coverage_95']:.1%} ± "
-        f"{found['coverage_95_error']:.1%}, mean sd {found['mean_sd']:.3f}, RMS error "
-        f"{found['rms_error']:.3f}, predictions {held}, {found['share_passing_checks']:.0%} pass "
-        f"the checks, {found['timings']['inference']:.0f} s",
+        f"{name}: {found['trials']} trials, coverage of {scores}; predictions {held}, "
+        f"{found['share_passing_checks']:.0%} pass the checks, "
+        f"{found['timings']['inference']:.0f} s",
         flush=True,
     )
 

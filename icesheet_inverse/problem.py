@@ -49,7 +49,7 @@ from icesheet_inverse.case.survey import Survey, read_table
 from icesheet_inverse.case.velocity_maps import sample_velocity
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import Speed
-from icesheet_inverse.model.glacier import Glacier
+from icesheet_inverse.model.glacier import LOG_RATE_CHANGE, Glacier
 from icesheet_inverse.model.moving_bed import BED_CHANGE
 from icesheet_inverse.model.quadrature import Quadrature
 from icesheet_inverse.model.sensors import QUANTITIES, Sensors
@@ -491,4 +491,5 @@ class IceProblem(Problem):
                 f"{causes} or a bias of the velocities",
                 "Check the sign of the velocities, and which way the axes and the surface run.",
             ),
+            biased=[LOG_RATE_CHANGE] if self.case.prior.rate_factor else [],
         )

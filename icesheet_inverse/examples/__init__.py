@@ -47,6 +47,15 @@ def tidewater(folder: Path) -> None:
     _write(folder, "tidewater.toml", ["speed"], 80)
 
 
+def tongue(folder: Path) -> None:
+    """A made-up glacier whose lower half floats. Its true rate factor is a draw from its prior."""
+    x = np.linspace(0.0, 40_000.0, 161)
+    thickness, grounded = 900 - 0.015 * x, np.maximum(21_000 - x, 0)
+    surface = (1 - 910 / 1028) * thickness + 0.008 * grounded
+    write_table(folder / "flowline.csv", {"x": x, "surface": surface, "thickness": thickness})
+    _write(folder, "tongue.toml", ["vx"], 60)
+
+
 def ice_stream(folder: Path, overrides: Sequence[str] = ()) -> None:
     """A made-up 3-D slab, with a slippery stream that winds down its middle."""
     _write(folder, "ice-stream.toml", ["vx", "vy"], 100, overrides=overrides)
@@ -92,6 +101,7 @@ EXAMPLES: dict[str, Callable[[Path], None]] = {
     "slab": slab,
     "slab-s1": slab_s1,
     "tidewater": tidewater,
+    "tongue": tongue,
     "maps": valley_maps,
     "ice-stream": ice_stream,
 }

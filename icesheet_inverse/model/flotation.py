@@ -17,7 +17,7 @@ from icesheet_inverse.physics import ICE_DENSITY
 FLOTATION_MARGIN = 1.0
 # But ice that nears flotation steadily, by at least this much in each metre, stays grounded until
 # it is there. Otherwise the margin would move a gentle grounding line far upstream.
-MIN_APPROACH = 5e-4
+MIN_APPROACH = 1e-4
 _ROUND_OFF = 0.01  # m
 # Firn and the geoid put a shelf some 10 m off flotation. A shift past this, in m, is a mistake.
 MAX_SHIFT = 100.0

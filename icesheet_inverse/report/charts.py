@@ -170,9 +170,11 @@ def _same_sign(low: Array, mean: Array) -> Array:
 def _along_flow(axes: Axes, section: Section, quantity: str) -> None:
     km = section.x / 1000
     if section.afloat.any():
-        across = axes.get_xaxis_transform()
+        across, ends = axes.get_xaxis_transform(), section.grounding_line[:, 0] / 1000
+        x = np.sort(np.concatenate([km, ends]))
+        afloat = np.isin(x, [*km[section.afloat], *ends])
         axes.fill_between(
-            km, 0, 1, where=section.afloat, transform=across, color="0.9", zorder=0, label="afloat"
+            x, 0, 1, where=afloat, transform=across, color="0.9", zorder=0, label="afloat"
         )
     axes.set(xlabel="x, km", ylabel=quantity, xlim=km[[0, -1]])
     legend(axes)

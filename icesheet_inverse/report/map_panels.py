@@ -43,7 +43,7 @@ class Panel:
 
 
 def chart(ice: IceBody, title: str, caption: str, panels: Sequence[Panel]) -> Chart:
-    width, height = np.ptp(ice.footprint.points[ice.covered], axis=0)
+    width, height = np.ptp(ice.footprint.points[ice.covered], axis=0).tolist()
     most = 1 if width > 4 * height else 2 if width > 1.5 * height else 3 + (width < 0.7 * height)
     rows = -(-len(panels) // most)
     columns = -(-len(panels) // rows)

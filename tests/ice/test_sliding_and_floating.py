@@ -9,7 +9,6 @@ from glaciers import slab
 import geobayes as gb
 from geobayes.fem import matern
 from icesheet_inverse import Flowline, Glacier, Section, Sensors, physics
-from icesheet_inverse.model.flotation import FLOTATION_MARGIN
 from icesheet_inverse.problem import IceProblem
 from support import TWO_RANKS_AT_MOST, write_csv
 
@@ -124,8 +123,8 @@ def test_the_grounding_line_is_where_the_ice_would_float(case, density):
     x = np.linspace(0, 2e4, 21)
     write_csv("flowline.csv", x=x, surface=200 - 0.009 * x, thickness=600)
     ice = IceProblem(case, [f"ice.density={density}", "geometry.cells=[400, 1]"], "forward").ice
-    freeboard = 600 - (600 - FLOTATION_MARGIN) * density / 1028
-    assert ice.x[ice.afloat][0] == pytest.approx((200 - freeboard) / 0.009, abs=50)  # a cell
+    freeboard = 600 * (1 - density / 1028)
+    assert ice.grounding_line.item() == pytest.approx((200 - freeboard) / 0.009, abs=2)
 
 
 def test_the_rate_factor_of_temperate_and_of_cold_ice():

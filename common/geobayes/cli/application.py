@@ -45,6 +45,7 @@ class Inversion:
     describe: Callable[[Estimate], RunOutput]
     suspects: Suspects
     filter_settings: FilterSettings = field(default_factory=FilterSettings)  # those that suit it
+    biased: Sequence[str] = ()  # inferred parts whose MAP is biased: see `model_error.linearised`
 
 
 class Problem(ABC):

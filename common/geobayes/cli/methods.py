@@ -67,9 +67,11 @@ class Method:
         unknowns = self._first_unknowns = dataclasses.replace(
             inversion.unknowns, discrepancy=inversion.unknowns.discrepancy and not self._sampler
         )
+        # Chains and ensembles weigh the posterior's thickness by themselves.
+        self._biased = inversion.biased if case.inference.method == "laplace" else ()
         # Learning finds the noise's size along with the rest.
         self._needs_noise_size = "sd" in unknowns.noise.estimated and not (
-            unknowns.is_learning or self._is_linearised
+            unknowns.is_learning or self._is_linearised or self._biased
         )
 
     @cached_property
@@ -148,6 +150,7 @@ class Method:
             self._inversion.models,
         )
         errors = Errors.of(problem, pair.simple, self._first_unknowns, left_out)
+        errors = dataclasses.replace(errors, slopes=dict.fromkeys(self._biased, 0.0))
         if self._is_linearised:
             errors = errors.fitting_all(pair)
         if self._sampler:
@@ -174,7 +177,11 @@ class Method:
         if self._sampler is None:
             for errors in firsts:
                 yield (
-                    *(errors.holding(pair, prior, groups) if errors.slopes else (errors, pair)),
+                    *(
+                        errors.holding(pair, prior, groups)
+                        if self._is_linearised
+                        else (errors, pair)
+                    ),
                     None,
                 )
             return

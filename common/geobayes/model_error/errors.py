@@ -41,7 +41,7 @@ class Errors:
         signal: At each output, in the last fit.
         of_mesh: The mesh's error at each output.
         mesh_doubt: The sd of that, as a share of it.
-        slopes: For each part that is fitted only so as to be linearised: see `linearised`.
+        slopes: For each part whose plain MAP would be biased: see `linearised`.
         held: All the accurate model's parameters, once such parts are held.
         fit: The last rough one, from whose mean the next search starts.
     """
@@ -130,9 +130,9 @@ class Errors:
 
     @cached_property
     def prior(self) -> Gaussian:
-        factors = factors_of(self.problem.prior)
-        shifted = [tilted(factors[name], slope) for name, slope in self.slopes.items()]
-        return with_factors(self.problem.prior, [*self.estimated_priors, *shifted])
+        prior = with_factors(self.problem.prior, self.estimated_priors)
+        factors = factors_of(prior)
+        return with_factors(prior, [tilted(factors[n], slope) for n, slope in self.slopes.items()])
 
     @property
     def posterior(self) -> Posterior:
@@ -165,7 +165,10 @@ class Errors:
             self,
             problem=replace(self.problem, model=model, prior=pair.joint_prior),
             outputs=pair.accurate,
-            slopes={name: 0.0 for name in names if name not in pair.simple.layout.columns},
+            slopes={
+                **self.slopes,
+                **{n: 0.0 for n in names if n not in pair.simple.layout.columns},
+            },
         )
 
     def holding(self, pair: ModelPair, prior: Gaussian, groups: Groups) -> tuple[Errors, ModelPair]:
@@ -184,7 +187,7 @@ class Errors:
             problem=replace(self.problem, model=of_data, prior=prior),
             outputs=outputs,
             stated=self.stated.plus(*linearised_error(pair, len(self.used), point, groups)),
-            slopes={},
+            slopes={n: slope for n, slope in self.slopes.items() if n in prior.layout.columns},
             held=point,
             fit=replace(self.fit, law=prior.centred_at(pair.inferred(point))),
         )

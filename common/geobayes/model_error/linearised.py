@@ -9,8 +9,11 @@ ice, and ignores that the posterior is thin there. The weight of a value of a is
     exp(-cost) / sqrt(det H)
 
 by Laplace's method. So ln sqrt(det H) joins the cost, by its slope along the mean of each
-quantity. A slope in the cost is the same as a shift of the prior's mean.
+quantity. A slope in the cost is the same as a shift of the prior's mean. The same mends a
+quantity that is inferred, if the data hardly tell it from another.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,14 +22,15 @@ from geobayes.gaussian import Gaussian, LowRankUpdate
 from geobayes.inference.approximation_error import ModelPair, linear_controls
 from geobayes.inference.hessian import BLOCK
 from geobayes.inference.laplace import Laplace
+from geobayes.model import Linearization
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
 from geobayes.partial_models import resized
 from geobayes.posterior import Posterior
 
 MAX_COMBINATIONS = 500  # of the data, by which the error is found, at two solves each
-STEP = 0.01  # posterior sds to either side, over which a slope is taken
-PROBES = 64  # random sums of the informed directions stand for them, if there are more
+STEP = 0.5  # posterior sds to either side, over which a slope is taken
+WEAK = 0.01  # an eigenvalue of a direction that adds too little to the determinant
 DAMPING = 0.6
 MAX_MOVE = 4.0  # of the prior's mean at one time, in its sds
 
@@ -41,8 +45,7 @@ def next_slope(
     """From the `slope` that a fit had: a better one, and how far it was off, in posterior sds.
 
     It is that of ln sqrt(det H) in the mean of one part. The other parameters move with that mean
-    as the posterior says, so that the data stay fitted. The slope is half the trace of H^-1 dH, in
-    which only the directions that the data inform play a part.
+    as the posterior says, so that the data stay fitted.
     """
     law, layout = fit.law, fit.law.layout
     weights = layout.mean_weights(name)
@@ -50,20 +53,29 @@ def next_slope(
     sd = groups.agree(float(np.sqrt(abs(layout.dot(weights, along)))))
 
     assert isinstance(law, LowRankUpdate)
-    probes = law.directions / np.sqrt(1 + fit.eigenvalues)[:, None]
-    if len(probes) > PROBES:
-        signs = np.sign(Stream(0).child("slope").normal(range(PROBES), slice(0, len(probes))))
-        probes = signs @ probes / np.sqrt(PROBES)
+    informed, noise = law.directions[fit.eigenvalues > WEAK], posterior.tempered_noise
+    if len(informed) == 0:
+        return slope, 0.0
 
-    def half_trace(steps: float) -> float:
-        """Of the fit's H^-1, times the data's term of H at another point."""
-        there = groups.attempt(lambda: posterior.model.linearize(law.mean + steps * along / sd))
-        images = groups.deal(len(probes), lambda some: there.jvp(probes[some]), batch=BLOCK)
-        return float((images * posterior.tempered_noise.precision(images)).sum() / 2)
+    def linearized(steps: float) -> Linearization:
+        return groups.attempt(lambda: posterior.model.linearize(law.mean + steps * along / sd))
 
-    change = (
-        (half_trace(STEP) - half_trace(-STEP)) / (2 * STEP * sd) - slope if len(probes) else 0.0
-    )
+    def in_blocks(action: Callable[[Array], Array], rows: Array) -> Array:
+        return groups.deal(len(rows), lambda some: action(rows[some]), batch=BLOCK)
+
+    # The sums of the data that tell anything change little, so only those need an adjoint solve.
+    here = linearized(0.0)
+    patterns = noise.precision(in_blocks(here.jvp, informed))
+    patterns = np.linalg.qr((patterns * noise.sd()).T)[0].T / noise.sd()
+    of_noise = noise.covariance(patterns) @ patterns.T
+    del here  # frees its factor
+
+    def log_volume(steps: float) -> float:
+        rows = in_blocks(linearized(steps).vjp, patterns)
+        of_prior = layout.inner(rows, posterior.tempered_prior.covariance(rows))
+        return float(np.linalg.slogdet(of_noise + of_prior)[1] / 2)
+
+    change = (log_volume(STEP) - log_volume(-STEP)) / (2 * STEP * sd) - slope
     prior_sd = np.sqrt(layout.dot(weights, posterior.prior.covariance(weights[None])[0]))
     # A larger slope leads to where the true one is smaller, so a whole change would swing.
     step = np.clip(DAMPING * change, -MAX_MOVE / prior_sd, MAX_MOVE / prior_sd)
