@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray
 
 import geobayes
 from aquifer_inverse.__main__ import APPLICATION as AQUIFER
@@ -15,7 +16,7 @@ from aquifer_inverse.case.schema import AquiferCase
 from geobayes.cli import main as cli
 from icesheet_inverse.__main__ import APPLICATION
 from icesheet_inverse.case.schema import IceCase
-from support import ROOT, assert_close, read_csv
+from support import ROOT, assert_close, read_csv, run
 
 API = runpy.run_path(ROOT / "scripts" / "api.py")
 
@@ -145,6 +146,61 @@ def test_left_out_readings_of_real_sites_are_held(reference):
         scores = geobayes.load_results(f"{case}-held-out").summary["held_out"]
         print(case, scores)
         assert scores["coverage_95"] >= least and scores["mean_sd"] < 1.5 * scores["rms_error"]
+
+
+@pytest.mark.slow
+def test_aletsch_is_inverted_over_its_outline_and_its_fields_serve_again(reference):
+    Path("glaciers").symlink_to(reference / "glaciers")
+    text = (ROOT / "docs" / "ice-3d.md").read_text()
+    Path("case.toml").write_text(re.search(r"aletsch-3d.toml\n([^`]*)```", text)[1])
+    done = run("-m", "icesheet_inverse", "invert", "case.toml", "-o", "fit", ranks=2, timeout=3000)
+    assert done.returncode == 0, done.stdout + done.stderr
+    exported = ["sliding.beta={file='fit/fields.nc', variable='beta_mean'}"]
+    exported += ["ice.rate_factor='fit/fields.nc'"]
+    options = [word for setting in exported for word in ("--set", setting)]
+    assert cli.run(APPLICATION, ["forward", "case.toml", "-o", "again", *options]) == 0
+    fit, again = (geobayes.load_results(name).fields["ice"] for name in ("fit", "again"))
+    gap = np.hypot(fit["vx"] - again["vx"], fit["vy"] - again["vy"]).max()
+    with (
+        xarray.open_dataset("fit/fields.nc") as ours,
+        xarray.open_dataset("glaciers/aletsch/input.nc") as theirs,
+    ):
+        on_ice = np.isfinite(ours.beta_mean.values)
+        area = on_ice.sum() / int((theirs.thk > 0).sum())
+        observed = np.hypot(theirs.uvelsurfobs, theirs.vvelsurfobs).values
+        slower = np.mean((ours.sliding_speed.values < observed + 20)[on_ice])
+    peak = np.hypot(fit["vx"], fit["vy"]).max()
+    print(f"area {area:.4f}, slower on {slower:.4f}, again {gap / peak:.4f}")
+    assert abs(area - 1) < 0.02 and slower > 0.95 and gap < 0.02 * peak
+
+
+@pytest.mark.parametrize("verb", ["check", pytest.param("forward", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("geometry", "area"),
+    [
+        (
+            'outline = "hintereisferner/Hintereisferner_RGI6.shp"\n'
+            'surface = "hintereisferner/hef_srtm.tif"\n'
+            'thickness = "hintereisferner/RGI60-11.00897_thickness.tif"',
+            "8.03",
+        ),
+        (
+            'outline = "ice"\n'
+            'surface = { file = "tete_rousse/DEM_TR_surf.dat", columns = ["x", "y", "z"] }\n'
+            'bed = { file = "tete_rousse/DEM_TR_bed.dat", columns = ["x", "y", "z"] }',
+            "0.071",
+        ),
+    ],
+    ids=["Hintereisferner", "Tete-Rousse"],
+)
+def test_alpine_glaciers_run_from_their_files(reference, capsys, geometry, area, verb):
+    for folder in ("hintereisferner", "tete_rousse"):
+        Path(folder).symlink_to(reference / "glaciers" / folder)
+    ice = "ice = { glen_n = 3, temperature = 0 }\nsliding.beta = 10"
+    Path("case.toml").write_text(f"{ice}\n[geometry]\n{geometry}")
+    assert cli.run(APPLICATION, [verb, "case.toml", *["-o", "out"] * (verb == "forward")]) == 0
+    output = capsys.readouterr().out
+    assert f"The mesh has {area}" in output and re.search(r"taken as \S+ km of margin\.", output)
 
 
 def test_the_reference_is_current_and_describes_every_key():

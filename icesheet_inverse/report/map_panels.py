@@ -87,7 +87,7 @@ def _draw(figure: Figure, axes: Axes, ice: IceBody, panel: Panel, inches: float)
         # Squares that just about tile the ice, in points squared.
         share = ice.bed.measures(ice.covered_cells).sum() / (1000 * (high - low).max()) ** 2
         longer = min(inches * (high - low).max() / (high - low)[0], max(inches, 3.6))
-        size = np.clip(share * (72 * longer) ** 2 / len(values), 1, 30)
+        size = np.clip(1.4 * share * (72 * longer) ** 2 / len(values), 1, 30)
         east, north = panel.places.T / 1000
         picture = axes.scatter(
             east, north, size, values, marker="s", cmap=panel.colours, norm=norm, linewidths=0
@@ -113,10 +113,12 @@ def _draw(figure: Figure, axes: Axes, ice: IceBody, panel: Panel, inches: float)
     axes.set_title(panel.title, fontsize=9)
     margin = 0.02 * (high - low).max()
     axes.set(xlim=(low[0] - margin, high[0] + margin), ylim=(low[1] - margin, high[1] + margin))
-    # Map coordinates have many digits, and each needs about a tenth of an inch.
-    digits = len(f"{-np.abs([low[0], high[0]]).max():.0f}") + 2 * ((high - low)[0] < 3) + 1
+    # Map coordinates have many digits, and each needs about a twelfth of an inch.
+    digits = len(f"{np.abs([low[0], high[0]]).max():.0f}") + int(low[0] < 0)
+    digits += 3 * int((high - low)[0] < 5)
     shown = min(inches, 3.6 * (high - low)[0] / (high - low)[1])
-    axes.xaxis.set_major_locator(
-        ticker.MaxNLocator(max(int(shown / (0.1 * digits)), 1), min_n_ticks=1)
-    )
+    bins = int(np.clip(shown / (0.08 * digits + 0.1), 1, 8))
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(bins, steps=[1, 2, 4, 5, 10], min_n_ticks=1))
+    axes.yaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    axes.tick_params(labelsize=8)
     axes.set_aspect("equal")

@@ -201,7 +201,8 @@ def test_beta_under_floating_ice_keeps_its_prior(command):
     write_csv("velocities.csv", x=table["x"], vx=table["predicted_vx"], sigma=1.0)
     assert run_verb(command, "invert", *ends, "prior.beta.range=1500")["passed"]
     posterior = read_csv("out/posterior.csv")
-    assert posterior["sd"][-1] == pytest.approx(1, abs=1e-3) and posterior["sd"].min() < 0.6
+    sd = gb.load_results("out").fields["bed"]["beta_sd"]
+    assert sd[-1] == pytest.approx(1, abs=1e-3) and sd.min() < 0.6 and np.isnan(posterior["sd"][-1])
     assert posterior["basal_drag_kpa"][-1] == 0
 
 

@@ -111,10 +111,15 @@ def test_lcurve_and_calibrate(command, surveyed, tmp_path):
         ("prediction=[{name='a', quantity='vx', x=3}]", "needs one x and y"),
         ("prediction=[{name='a', quantity='flux', x=3, y=4}]", "flux needs one x or one y"),
         ("prediction=[{name='a', quantity='vx', x=3, y=2000}]", "bare ground"),
-        ("geometry.bed=-0.02*x - 300 + y^2/1000; geometry.surface=max(-0.02*x, -0.02*x - 300 + "
-         "y^2/1000); geometry.cells=[3, 40, 1]", "velocities.csv, line 2: .*bare ground"),
     ],
 )  # fmt: skip
 def test_bad_input_names_its_cause(command, surveyed, setting, message):
     status, _, errors = command(*INVERT, settings=setting.split("; "))
     assert status == 2 and re.search(message, errors), errors
+
+
+def test_readings_on_bare_ground_are_dropped_and_counted(command, surveyed):
+    bed = "-0.02*x - 300 + y^2/1000"
+    settings = [f"geometry.bed={bed}", f"geometry.surface=max(-0.02*x, {bed})"]
+    status, output, _ = command("check", "case.toml", settings=settings)
+    assert status == 0 and "12 readings lie outside the ice, and are dropped" in output

@@ -56,7 +56,7 @@ def test_a_rate_factor_that_is_off_is_allowed_for_by_every_method(twin):
     truth = np.log(2.140373e-7) + 0.6 * np.cos(2 * np.pi * found["x"] / 1e4) - 0.5
     assert (abs(np.log(found["rate_factor"]) - truth) < 2 * found["rate_factor_sd_log"]).all()
     assert found["rate_factor_sd_log"].mean() < 0.5
-    for method in ("{method='smoother'}", "{method='mcmc', chain_length=500}"):
+    for method in ("{method='smoother'}", "{method='mcmc', chain_length=3000}"):
         other = invert(f"inference={method}").posterior
         assert np.mean(abs(other["mean"] - found["mean"]) / found["sd"]) < 0.7
         for name in ("sd", "rate_factor_sd_log", "basal_drag_sd_kpa"):
