@@ -283,8 +283,7 @@ class IceProblem(Problem):
         verbs: list[Purpose] = [purpose]
         if purpose == "check":
             verbs = [] if self.drag_coefficient is None else ["forward"]
-            has_readings = self.survey is not None and len(self.survey.readings.values) > 0
-            if not verbs or (has_readings and not self.frozen):
+            if not verbs or self._is_meant_for_inversion():
                 verbs.append("invert")
         if "forward" in verbs and self.drag_coefficient is None:
             raise InputError('sliding is missing. Give it beta, drag_coefficient or law = "none".')
@@ -304,6 +303,19 @@ class IceProblem(Problem):
         drag = self.drag_coefficient if is_stated else None
         require_grip(case.sliding, ice, drag, self.effective_pressure)
         return verbs
+
+    def _is_meant_for_inversion(self) -> bool:
+        """Of a case that `forward` can solve. With no prior, that takes all else to be in place."""
+        keys, prior = self.case.observations, self.case.prior
+        if keys is None or self.frozen or len(self.readings.values) == 0:
+            return False
+        if prior.beta or prior.rate_factor:
+            return True
+        readings = self.readings
+        sigmas = readings.sigmas(keys, readings.rows, readings.quantity)
+        has_noise = keys.one_sigma is not None or np.isfinite(sigmas).all()
+        is_grounded = not self.ice.afloat[self.ice.covered].all()
+        return bool(has_noise and is_grounded and (readings.quantity != "vz").any())
 
     def _take_notes(self) -> None:
         if self.ice.afloat.any():

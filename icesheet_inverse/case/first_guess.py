@@ -42,7 +42,7 @@ def guess_beta(
     footprint, bed = ice.footprint, ice.bed
     typical = float(ice.thickness[ice.covered].mean())
     longest = bed.measures(bed.cells).max() ** (1 / bed.dimension)
-    reach = max(RANGE_IN_THICKNESSES * typical, 6 * longest)
+    reach = max(RANGE_IN_THICKNESSES * typical, 3 * longest)
     kernel = matern(bed, "weights", mean=0.0, sd=1.0, range=reach)
 
     def averaged(places: Array, values: Array, weights: Array) -> Array:

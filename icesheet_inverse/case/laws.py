@@ -3,11 +3,13 @@
 import functools
 
 import numpy as np
+from scipy.sparse import csgraph
 
 from geobayes import InputError
 from geobayes.arrays import Array
 from geobayes.case.fields import evaluate
 from geobayes.case.places import Places
+from geobayes.mesh.domain import adjacency
 from icesheet_inverse import physics
 from icesheet_inverse.case.schema import Ice, Sliding
 from icesheet_inverse.model.body import IceBody
@@ -77,6 +79,7 @@ def require_grip(
     keys: Sliding, ice: IceBody, drag_coefficient: Array | None, effective_pressure: Array | None
 ) -> None:
     """Refuses ice that nothing could hold. With no `drag_coefficient`, grounded ice has drag."""
+    _refuse_icebergs(ice)
     if _is_held_without_drag(ice):
         return
     grip = (ice.covered & ~ice.afloat)[ice.footprint.node_columns]
@@ -87,8 +90,26 @@ def require_grip(
             "sliding: nothing holds the ice back, as it has no drag anywhere. Give it some, or "
             'give its edge a velocity or "divide".'
         )
-    if keys.law == "coulomb" and not any(ice.ends.values()):
+    if keys.law == "coulomb" and all(end in (None, "overburden") for end in ice.ends.values()):
         _require_coulomb_grip(keys, ice, effective_pressure)
+
+
+def _refuse_icebergs(ice: IceBody) -> None:
+    """Of ice in several pieces, each must be grounded somewhere or be held at an edge."""
+    footprint = ice.footprint
+    if footprint.dimension == 1 or not ice.afloat.any():
+        return
+    piece = csgraph.connected_components(adjacency(ice.covered_cells, len(ice.base)))[1]
+    is_held = ice.covered & ~ice.afloat
+    for name, end in ice.ends.items():
+        is_held[footprint.side(name)] |= isinstance(end, Velocity) or end in ("wall", "divide")
+    is_adrift = ice.covered & ~np.isin(piece, piece[is_held])
+    if is_adrift.any() and is_held.any():
+        x, y = footprint.points[is_adrift.argmax()]
+        raise InputError(
+            f"geometry: the ice at x = {x:.8g}, y = {y:.8g} floats, and nothing holds it. Leave it "
+            "out of the outline."
+        )
 
 
 def _is_held_without_drag(ice: IceBody) -> bool:
@@ -103,7 +124,7 @@ def _is_held_without_drag(ice: IceBody) -> bool:
 
 
 def _require_coulomb_grip(keys: Sliding, ice: IceBody, effective_pressure: Array | None) -> None:
-    """For endless ice that only drag holds back: the limit must exceed the driving stress."""
+    """For ice that only drag holds back: the limit must exceed the driving stress."""
     pressure = (
         ice.effective_pressure
         if effective_pressure is None

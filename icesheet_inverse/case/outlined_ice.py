@@ -19,7 +19,7 @@ from icesheet_inverse.case.extent import Columns
 from icesheet_inverse.case.observed_flow import ObservedFlow
 from icesheet_inverse.case.outline import Outline
 from icesheet_inverse.case.schema import Geometry, IceCase
-from icesheet_inverse.case.sides import recognise_sides
+from icesheet_inverse.case.sides import THIN_BESIDE_BARE, recognise_sides
 from icesheet_inverse.model.flotation import Flotation
 from icesheet_inverse.model.footprint import Footprint
 from icesheet_inverse.model.volume import BARE, Volume
@@ -30,6 +30,7 @@ MAX_CHANGE, MAX_BEND = 0.3, 0.02
 SHRINKING = 6  # the largest cells' side over the smallest's
 # Halving stops at this many times the even mesh's vertices; or later, up to so many in all.
 MAX_GROWTH, FREE_VERTICES = 1.3, 700
+CLIFF = 2 * THIN_BESIDE_BARE[0]  # m. Half of a step this high is still no margin
 THINNEST = 2 * BARE  # m. No column is thinner, so that the ice covers all of its outline
 
 
@@ -113,7 +114,7 @@ def _elevations(
 ) -> tuple[Array, Array]:
     """The surface and the thickness of each column, in m, such that the ice keeps its volume."""
     to_places, to_columns = footprint.conserving(footprint.mesh.cells)
-    points = to_places @ footprint.points
+    points = _off_cliffs(to_places @ footprint.points, keys, outline, frame)
     columns = Columns.at(keys, points, frame)
     places = _near_edge(outline, points, frame)
     assert places.spare is not None
@@ -127,6 +128,24 @@ def _elevations(
     if np.median(thickness) < 0:
         raise InputError("geometry: the surface is below the bed. Both are elevations, in m.")
     return to_columns @ values["surface"], (to_columns @ thickness.clip(0)).clip(THINNEST)
+
+
+def _off_cliffs(points: Array, keys: Geometry, outline: Outline, frame: Frame) -> Array:
+    """Where a map's ice ends in a step, places at the edge move inward, past the pixels' blend."""
+    core = outline.extent.ice.buffer(-1.1 * outline.extent.step)
+    shapely.prepare(core)
+    is_near = outline.is_near_edge(points) & outline.is_beside_bare(points)
+    (chosen,) = np.nonzero(is_near & ~shapely.contains_xy(core, points))
+    if core.is_empty or len(chosen) == 0:
+        return points
+    lines = shapely.shortest_line(core, shapely.points(points[chosen]))
+    inside = shapely.get_coordinates(lines)[::2]
+    with intake.recording():
+        columns = Columns.at(keys, inside, frame)
+    surface, thickness = columns.samples["surface"].values, columns.thickness
+    is_cliff = (thickness > CLIFF) | ((surface > 0) & (surface < thickness))  # or it is in the sea
+    points[chosen[is_cliff]] = inside[is_cliff]
+    return points
 
 
 def _near_edge(outline: Outline, points: Array, frame: Frame) -> Places:

@@ -101,11 +101,17 @@ def _draw(figure: Figure, axes: Axes, ice: IceBody, panel: Panel, inches: float)
     outline = points[NodeMesh.plain(points, ice.covered_cells).boundary]
     axes.add_collection(LineCollection(list(outline), colors="black", linewidths=0.5))
     if panel.arrows is not None and panel.arrows[ice.covered].any():
-        # About twelve arrows each way: the fastest column in each square of a lattice.
-        order = np.flatnonzero(ice.covered)[np.argsort(-panel.values[ice.covered])]
-        squares = np.floor((points[order] - low) / (high - low).max() * 12)
-        some = order[np.unique(squares, return_index=True, axis=0)[1]]
-        axes.quiver(x[some], y[some], *panel.arrows[some].T, color="white", pivot="middle")
+        # About twelve arrows each way: from the column nearest the middle of each square.
+        spacing, columns = (high - low).max() / 12, np.flatnonzero(ice.covered)
+        squares, within = np.divmod((points[columns] - low) / spacing, 1)
+        order = np.argsort(np.linalg.norm(within - 0.5, axis=1))
+        some = columns[order[np.unique(squares[order], return_index=True, axis=0)[1]]]
+        # Their lengths go by the root of the speed, so that slow ice shows its direction too.
+        sizes = np.linalg.norm(panel.arrows[some], axis=1).clip(1e-300)
+        u, v = spacing * panel.arrows[some].T / np.sqrt(sizes * sizes.max())
+        axes.quiver(
+            x[some], y[some], u, v, color="white", pivot="middle", scale_units="xy", scale=1.2
+        )
 
     bar = figure.colorbar(picture, cax=axes.inset_axes((1.04, 0, 0.1 / inches, 1)))
     if not panel.is_log:

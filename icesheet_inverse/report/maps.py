@@ -38,7 +38,7 @@ def charts(
         Panel("vz, m/a", vz, "RdBu_r", _about_zero(vz[ice.covered])),
         Panel("thickness, m", ice.thickness, "Blues", shows_cells=True),
     ]
-    return [*found, chart(ice, "Flow", "At the surface. Arrows show the velocity.", panels)]
+    return [*found, chart(ice, "Flow", "At the surface. Arrows show which way it moves.", panels)]
 
 
 def _beta(ice: IceBody, bed: Fields, stated_coefficient: Array | None) -> Chart:

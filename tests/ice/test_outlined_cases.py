@@ -1,6 +1,8 @@
 """Case files with an outline: its mesh, its sides, its readings and its results."""
 
+import dataclasses
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +15,13 @@ from hypothesis import strategies as st
 from shapely import affinity
 
 import geobayes as gb
+from geobayes.fem import matern
 from geobayes.mesh.domain import longest_sides
-from icesheet_inverse import Velocity, WaterLevel
+from icesheet_inverse import Sensors, Velocity, WaterLevel
 from icesheet_inverse.case.outline import _simplified
 from icesheet_inverse.problem import IceProblem
 from maps import write_tif
-from support import assert_close, run, write_csv
+from support import TWO_RANKS_AT_MOST, assert_close, run, write_csv
 
 ICE = "ice = { glen_n = 1, rate_factor = 2e-7 }\n"
 EAST, NORTH, PIXEL = 430_000.0, 5_140_000.0, 50.0
@@ -187,6 +190,60 @@ def test_polygons_may_be_several_and_touch_themselves_and_readings_off_them_are_
     assert any("12 readings lie outside the ice" in note for note in problem.notes)
 
 
+def test_a_shelf_whose_maps_end_in_zeros_keeps_its_thickness_to_its_front(case):
+    def shelf(x, y):
+        return 400.0 * (np.hypot(x + 2000, y) < 1400)
+
+    case.write_text(CAP)
+    write_map("thickness.tif", shelf)
+    write_map("surface.tif", lambda x, y: shelf(x, y) * (1 - 910 / 1028))
+    line = [[EAST - 2000, NORTH - 1500], [EAST - 2000, NORTH + 1500]]
+    ice = IceProblem(case, [f"side=[{{along={line}, condition='wall'}}]"], "forward").ice
+    assert ice.afloat.all() and list(ice.ends) == ["side[0]", "front"]
+    np.testing.assert_allclose(ice.thickness, 400, rtol=0.05)
+
+
+def test_an_iceberg_is_refused_by_its_place(command):
+    write_csv("velocities.csv", x=np.c_[0:3001:500], y=np.r_[0:2001:500], vx=100, vy=0)
+    geometry = "outline='ice', x=[0, 9000], y=[0, 2000], thickness='300*(abs(x - 5000) > 2000)'"
+    settings = [f"geometry={{{geometry}, surface='300*(1 - 910/1028)'}}"]
+    status, _, errors = command("check", "case.toml", settings=settings)
+    assert status == 2 and re.search(r"x = [789]\d{3}.* floats, and nothing holds it", errors), (
+        errors
+    )
+
+
+def test_map_coordinates_change_nothing(solve):
+    found = []
+    for east, north in ((0, 0), (-1_600_000, -300_000)):
+        x, y = east + np.c_[0:6001:500], north + np.r_[0:2001:500]
+        write_csv("velocities.csv", x=x, y=y, vx=SLAB_SPEED, vy=0)
+        outline = np.add([[0, 0], [6000, 0], [5000, 2000], [0, 2000]], [east, north]).tolist()
+        results = solve(
+            "forward",
+            f"geometry.outline={outline}",
+            f"geometry.surface='1000 - 0.003*(x - {east})'",
+            f"geometry.thickness='300 + 40*sin((y - {north})/500 + (x - {east})/900)'",
+        )
+        found.append(results.predicted["predicted_vx"].dropna())
+    assert_close(found[1], found[0], 1e-6)
+
+
+@TWO_RANKS_AT_MOST
+def test_the_model_over_an_outline_conforms(case, comm):
+    case.write_text(CAP)
+    problem = IceProblem(case, ["geometry.cell_size=1500", "sliding.law=weertman"], "forward")
+    bed, places = problem.ice.bed, np.array([[EAST - 700, NORTH + 100]] * 3)
+    prior = gb.Independent(
+        matern(bed, "beta", mean=8, sd=0.3, range=3000, comm=comm),
+        matern(bed, "log_rate_change", mean=0, sd=0.3, range=3000, comm=comm),
+    )
+    sensors = Sensors.at(places, np.array(["speed", "sliding_speed", "flux"]))
+    gate = np.add([[-900, -1500], [-400, 0], [-600, 1500]], [EAST, NORTH])
+    sensors = dataclasses.replace(sensors, paths={2: gate})
+    gb.check_model(problem.glacier(comm).model(sensors, prior), prior)
+
+
 def test_cells_shrink_in_a_shear_margin(case):
     y = np.r_[0:2001:50]
     write_csv("velocities.csv", x=np.c_[0:6001:200], y=y, vx=100 + 90 * np.tanh(y / 150 - 4), vy=0)
@@ -288,6 +345,14 @@ def test_two_ranks_agree_with_one(surveyed, method):
         (["output.grid='surface.tif'"], "output.grid: surface.tif: does not reach"),
         (["output.grid='velocities.csv'"], "must be a raster"),
         (["ice.flow='shallow'"], "ice.flow"),
+        (
+            [
+                "side=[{condition='overburden'}]",
+                "sliding.law=coulomb",
+                "sliding.effective_pressure=9e3",
+            ],
+            "Coulomb friction holds at most 4.5 kPa",
+        ),
     ],
 )
 def test_what_cannot_be_is_refused(command, settings, words):

@@ -119,6 +119,12 @@ def test_the_chosen_prior_is_centred_on_a_slabs_beta(case, solve, law):
     assert any(note.startswith("prior.beta is chosen") for note in problem.notes)
 
 
+def test_readings_with_no_noise_leave_a_case_fit_for_forward(surveyed, command):
+    assert "ready for: forward, invert\n" in command("check", "case.toml")[1]
+    no_sigma = ["observations={file='velocities.csv'}"]
+    assert "ready for: forward\n" in command("check", "case.toml", settings=no_sigma)[1]
+
+
 def test_validation_chooses_the_prior_without_what_it_leaves_out(surveyed, case):
     problem = IceProblem(case, [], "invert")
     left_out = problem.readings.places[:, 0] < 4000
