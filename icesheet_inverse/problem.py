@@ -21,7 +21,6 @@ from geobayes.case.uncertainty import Quantity
 from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem, Purpose
 from geobayes.errors import blaming
-from geobayes.io import intake
 from geobayes.model_error.linearised import MAX_COMBINATIONS
 from geobayes.model_error.points import rms
 from geobayes.report.advice import Suspects
@@ -29,14 +28,12 @@ from geobayes.report.estimate import Estimate
 from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
 from geobayes.report.predictions import add_values
-from icesheet_inverse.case.extent import Columns
 from icesheet_inverse.case.first_guess import guess_beta
 from icesheet_inverse.case.geometry import build_ice, places_in
 from icesheet_inverse.case.laws import (
     effective_pressure_of,
     rate_factor_of,
     require_grip,
-    require_held,
     sliding_law_of,
 )
 from icesheet_inverse.case.observed_flow import ObservedFlow
@@ -45,13 +42,12 @@ from icesheet_inverse.case.outlined_ice import outlined_ice
 from icesheet_inverse.case.parameters import beta_of, uncertainty_of
 from icesheet_inverse.case.predictions import further_sensors
 from icesheet_inverse.case.schema import IceCase
-from icesheet_inverse.case.survey import Survey, read_table
-from icesheet_inverse.case.velocity_maps import sample_velocity
+from icesheet_inverse.case.survey import Survey
+from icesheet_inverse.case.surveying import survey_of
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import Speed
 from icesheet_inverse.model.glacier import LOG_RATE_CHANGE, Glacier
 from icesheet_inverse.model.moving_bed import BED_CHANGE
-from icesheet_inverse.model.quadrature import Quadrature
 from icesheet_inverse.model.sensors import QUANTITIES, Sensors
 from icesheet_inverse.physics import (
     FlowLaw,
@@ -60,8 +56,10 @@ from icesheet_inverse.physics import (
     linear_sliding,
     needs_pressure,
 )
+from icesheet_inverse.report.forward import forward_run
 from icesheet_inverse.report.implied import implied_bed
 from icesheet_inverse.report.output import Reporter
+from icesheet_inverse.verbs import verbs_of
 
 # By dimension. A mesh up to this size is measured against a finer one, and any other against a
 # coarser one.
@@ -117,10 +115,13 @@ class IceProblem(Problem):
         with blaming(path):
             self.further, self.predictions = further_sensors(case, ice, frame)
             self._check_map()
-        self.survey = self._survey(path)
+        self.survey = self._survey()
         with blaming(path):
             self.notes += self._set_observed_ends()
-            self.verbs = self._verbs(purpose)
+            self.verbs = verbs_of(case, purpose, ice, self.survey, self.drag_coefficient)
+            is_stated = "forward" in self.verbs and not self.frozen
+            drag = self.drag_coefficient if is_stated else None
+            require_grip(case.sliding, ice, drag, self.effective_pressure)
             self._set_uncertainty()
         if self.survey and case.observations and "invert" in self.verbs:
             self.survey.readings.stated_noise(case.observations)  # refuses bad sigmas at once
@@ -139,7 +140,7 @@ class IceProblem(Problem):
             with blaming(self._path):
                 self.ice, notes = outlined_ice(case, self.outline, self._flow, frame, self.fineness)
             size = self.outline.cell_size / self.fineness
-            self.mesh_advice = f"For a finer mesh, lower geometry.cell_size from {size:.3g} m."
+            self.mesh_advice = f"For a finer mesh, lower geometry.cell_size from {size:.0f} m."
         else:
             self.ice = build_ice(case, self._path, frame, self.fineness)
             cells = [len(np.unique(axis)) - 1 for axis in self.ice.footprint.points.T]
@@ -191,7 +192,7 @@ class IceProblem(Problem):
 
     def take_as_first_released(self) -> None:
         super().take_as_first_released()
-        self.survey = self._survey(self._path)
+        self.survey = self._survey()
 
     def map_points(self) -> Array:
         if self.ice.track:
@@ -225,33 +226,15 @@ class IceProblem(Problem):
         elif ice.footprint.dimension == 2:
             self.notes += self.frame.check({"geometry": ice.footprint.bounds})
 
-    def _survey(self, path: Path) -> Survey | None:
-        if (keys := self.case.observations) is None:
-            return None
-        if keys.file:
-            table = read_table(keys, self.frame, self.ice)
-        else:
-            with blaming(path):
-                table, note = sample_velocity(keys, self.ice, self.frame, self._holds)
-            self.notes.append(note)
-        is_map = self.ice.footprint.dimension == 2
-        holds = self.outline.holds if self.outline else self._is_no_rock
-        return Survey.of(table, self.ice, self.frame, holds if is_map else None)
-
-    def _holds(self, places: Array) -> Mask:
-        """Whether each has 3-D ice."""
-        if self.outline:
-            return self.outline.holds(places)
-        has_ice = self.ice.has_ice(places)
-        has_ice[has_ice] = self._is_no_rock(places[has_ice])
-        return has_ice
-
-    def _is_no_rock(self, places: Array) -> Mask:
-        """A grid's cells reach past the margin, over ground that the case's fields call bare."""
-        if not (self.has_all_outputs and len(places)) or (self.ice.thickness > 0).all():
-            return np.ones(len(places), bool)
-        with intake.recording():  # the mesh has made the remarks on these files
-            return ~Columns.at(self.case.geometry, places, self.frame).is_bare
+    def _survey(self) -> Survey | None:
+        return survey_of(
+            self.case,
+            self._path,
+            self.ice,
+            self.outline,
+            self.frame,
+            drops_rock=self.has_all_outputs,
+        )
 
     def _set_observed_ends(self) -> list[str]:
         """Returns a note on each."""
@@ -276,46 +259,8 @@ class IceProblem(Problem):
             return np.exp(beta.values("sliding.beta", keys.beta))
         if keys.drag_coefficient is not None:
             return evaluate(keys.drag_coefficient, "sliding.drag_coefficient", beta.places, low=0)
-        return np.zeros(self.ice.bed.size) if self.frozen else None
-
-    def _verbs(self, purpose: Purpose) -> list[Purpose]:
-        case, ice = self.case, self.ice
-        verbs: list[Purpose] = [purpose]
-        if purpose == "check":
-            verbs = [] if self.drag_coefficient is None else ["forward"]
-            if not verbs or self._is_meant_for_inversion():
-                verbs.append("invert")
-        if "forward" in verbs and self.drag_coefficient is None:
-            raise InputError('sliding is missing. Give it beta, drag_coefficient or law = "none".')
-        if "invert" in verbs:
-            if self.frozen:
-                raise InputError('sliding.law = "none" leaves no sliding to infer. Remove it.')
-            if case.observations is None:
-                raise InputError(
-                    "observations is missing, and an inversion needs it. Add [observations]."
-                )
-            if ice.afloat[ice.covered].all() and case.prior.rate_factor is None:
-                raise InputError(
-                    "all the ice floats, so it has no drag. Check water_level; or add "
-                    "[prior.rate_factor], to infer that."
-                )
-        is_stated = "forward" in verbs and not self.frozen
-        drag = self.drag_coefficient if is_stated else None
-        require_grip(case.sliding, ice, drag, self.effective_pressure)
-        return verbs
-
-    def _is_meant_for_inversion(self) -> bool:
-        """Of a case that `forward` can solve. With no prior, that takes all else to be in place."""
-        keys, prior = self.case.observations, self.case.prior
-        if keys is None or self.frozen or len(self.readings.values) == 0:
-            return False
-        if prior.beta or prior.rate_factor:
-            return True
-        readings = self.readings
-        sigmas = readings.sigmas(keys, readings.rows, readings.quantity)
-        has_noise = keys.one_sigma is not None or np.isfinite(sigmas).all()
-        is_grounded = not self.ice.afloat[self.ice.covered].all()
-        return bool(has_noise and is_grounded and (readings.quantity != "vz").any())
+        is_idle = self.frozen or self.ice.afloat[self.ice.covered].all()
+        return np.zeros(self.ice.bed.size) if is_idle else None
 
     def _take_notes(self) -> None:
         if self.ice.afloat.any():
@@ -334,7 +279,7 @@ class IceProblem(Problem):
             if sea and (self.ice.base < sea.water_level).any():
                 less = f", less the pressure of a sea at level {sea.water_level:g}"
             self.notes.append(f"The effective pressure is the weight of the ice{less}.")
-        if self._guesses_beta:
+        if self._guesses_beta and not self.uncertainty.inferred[0].spread.is_single:
             mean = self.uncertainty.inferred[0].mean
             self.notes.append(
                 f"prior.beta is chosen from the driving stress and the speeds: its mean runs from "
@@ -395,37 +340,19 @@ class IceProblem(Problem):
             has_ice[has_ice] = self.ice.has_ice(places[has_ice])
             places = np.where(has_ice[:, None], places, np.nan)
         stated = None if self.frozen else self.drag_coefficient
-        reporter = Reporter(glacier, self.survey, places, stated)
-        sensors = self._predicted()
-        quadrature = Quadrature.of(self.ice, sensors)
-        points = np.vstack([reporter.points, quadrature.points])
-        to_places = self.ice.footprint.interpolation(quadrature.drag_places)
-        coefficient = self.drag_coefficient[self.ice.bed.node_of_vertex]
-        if self.case.sliding.beta is None:
-            solve = glacier.velocity_solver(points, self.drag_coefficient, None)
-            beta = np.log((to_places @ coefficient).clip(1e-30))
-        else:
-            solve = glacier.velocity_solver(points, None, np.log(self.drag_coefficient))
-            beta = to_places @ np.log(coefficient)
+        is_named = np.arange(len(self.further.x)) < len(self.predictions.units)
+        sensors = self.further.subset(is_named & self._reaches(self.further), self.ice.footprint)
+        is_beta = self.case.sliding.beta is not None
+        run = forward_run(Reporter(glacier, self.survey, places, stated), sensors, is_beta=is_beta)
 
-        def run() -> RunOutput:
-            velocity, at_sensors = np.split(solve(), [len(reporter.points)])
-            if needs_pressure(self.sliding_law):
-                with blaming(self._path):
-                    require_held(velocity)
-            output = reporter.of_forward_run(velocity)
-            values = glacier.read(sensors, quadrature, at_sensors, beta)
-            values[self.frozen & (sensors.quantity == "basal_drag")] = np.nan  # no law gives it
+        def report() -> RunOutput:
+            with blaming(self._path):
+                output, values = run()
             if len(values) == len(self.predictions.units):
                 add_values(output, self.predictions, {"p50": values})
             return output
 
-        return run
-
-    def _predicted(self) -> Sensors:
-        """The case's predictions, without its candidates."""
-        is_named = np.arange(len(self.further.x)) < len(self.predictions.units)
-        return self.further.subset(is_named & self._reaches(self.further), self.ice.footprint)
+        return report
 
     def _reaches(self, sensors: Sensors) -> Mask:
         """On another mesh than the first, a margin moves a little."""

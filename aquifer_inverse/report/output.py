@@ -1,5 +1,6 @@
 """What an aquifer run reports: its tables, fields and charts."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -170,7 +171,12 @@ def _gridded(mesh: MeshFields) -> dict[str, Layer]:
     """Each field of result.h5, by its name there."""
     drawn = {f"{name}_mean": f"aquifer/{name}_draws" for name in mesh.draws}
     return {
-        name: Layer(name.replace("_", " "), "", values, draws=drawn.get(name, ""))
+        name: Layer(
+            name.replace("_", " "),
+            "m" * bool(re.search("head|drawdown", name)),
+            values,
+            draws=drawn.get(name, ""),
+        )
         for name, values in mesh.fields.items()
         if values.ndim == 1
     }

@@ -11,7 +11,7 @@ from geobayes.case.fields import evaluate, probe
 from geobayes.case.places import Places, Sample, at
 from geobayes.errors import InputError
 from geobayes.io import intake
-from icesheet_inverse.case.schema import Geometry
+from icesheet_inverse.case.geometry_keys import Geometry
 from icesheet_inverse.model.footprint import Footprint, Grid
 from icesheet_inverse.model.volume import BARE
 

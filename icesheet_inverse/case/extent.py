@@ -16,7 +16,7 @@ from geobayes.io.geo.crs import Frame
 from geobayes.io.geo.formats import is_raster
 from geobayes.io.geo.raster_files import open_raster
 from geobayes.io.sources import FieldTable
-from icesheet_inverse.case.schema import Geometry
+from icesheet_inverse.case.geometry_keys import Geometry
 from icesheet_inverse.model.volume import BARE
 
 MAX_PIXELS = 1_000_000  # of a raster that are looked at
@@ -57,6 +57,11 @@ class Columns:
         return is_bare & ~(surface.hole | bed.hole | self.is_beyond)
 
     @property
+    def is_in_hole(self) -> Mask:
+        """Whether a file has no-data there, which its values enclose."""
+        return np.any([sample.hole for sample in self.samples.values()], axis=0)
+
+    @property
     def is_beyond(self) -> Mask:
         """Whether a file that gives the thickness stops short."""
         names = ["thickness"] if "thickness" in self.samples else ["surface", "bed"]
@@ -68,11 +73,13 @@ class Extent:
     """Attributes:
     ice: Polygons of all that is not known to be bare, as far as the files reach.
     bare: Polygons of the rest.
+    holes: Those parts of `ice` in which a file has no value.
     step: Between the places that were looked at, in m.
     """
 
     ice: shapely.Geometry
     bare: shapely.Geometry
+    holes: shapely.Geometry
     step: float
 
     @classmethod
@@ -85,7 +92,7 @@ class Extent:
         step = float(np.linalg.norm(lattice[1, 1] - lattice[0, 0]) / np.sqrt(2))
         is_bare = columns.is_bare
         ice = _polygons(lattice, ~is_bare & ~columns.is_beyond)
-        return cls(ice, _polygons(lattice, is_bare), step)
+        return cls(ice, _polygons(lattice, is_bare), _polygons(lattice, columns.is_in_hole), step)
 
 
 def _lower_key(keys: Geometry) -> str:

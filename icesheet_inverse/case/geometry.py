@@ -18,8 +18,9 @@ from geobayes.io.geo.raster_files import open_raster
 from geobayes.io.sources import DataFile, FieldTable
 from icesheet_inverse.case.columns import along_flowline, over_rectangle
 from icesheet_inverse.case.elevations import bed_and_surface, floating_share, margin
+from icesheet_inverse.case.geometry_keys import EndTable, Geometry, SideTable
 from icesheet_inverse.case.outline import Outline
-from icesheet_inverse.case.schema import EndTable, Geometry, IceCase, SideTable
+from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.sides import side_velocity
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import End, Speed, Velocity

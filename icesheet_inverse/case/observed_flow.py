@@ -20,8 +20,9 @@ from icesheet_inverse.case.velocity_maps import on_map_axes, read_maps
 
 MAX_PIXELS = 250_000
 NEIGHBOURS = 12
-# A reading speaks for a place within this many of its own spacings, up to this share of the ice.
-SPACINGS, MAX_REACH = 3, 0.1
+# A reading speaks for places within this many of its own spacings, but within these shares of the
+# ice's width.
+SPACINGS, REACH = 3, np.array([0.04, 0.1])
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Scattered:
 
     places: Array
     values: Array
-    longest_reach: float
+    reaches: Array  # the least and the greatest, in m
 
     @classmethod
     def of(cls, places: Array, values: Array, outline: Outline) -> Scattered:
@@ -39,7 +40,7 @@ class Scattered:
         places, same = np.unique(places[kept], axis=0, return_inverse=True)
         means = [np.bincount(same, column) / np.bincount(same) for column in values[kept].T]
         width = np.ptp(np.reshape(outline.drawn.bounds, (2, 2)), axis=0).max()
-        return cls(places, np.column_stack(means), MAX_REACH * width)
+        return cls(places, np.column_stack(means), REACH * width)
 
     def at(self, points: Array, reach: Array | float) -> Array:
         """From a plane through the nearest. NaN where none is within `reach`, or their spacing."""
@@ -61,9 +62,7 @@ class Scattered:
             weighted @ offsets + 1e-3 * np.eye(2), weighted @ (self.values[nearest] - mean[:, None])
         )
         values = mean + np.einsum("px,pxv->pv", (points - centre) / scale, slopes)
-        is_near = distances[:, 0] <= np.maximum(
-            reach, (SPACINGS * spacing).clip(0, self.longest_reach)
-        )
+        is_near = distances[:, 0] <= np.maximum(reach, (SPACINGS * spacing).clip(*self.reaches))
         return np.where(is_near[:, None], values, np.nan)
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,8 @@ from geobayes.errors import InputError, blaming
 from geobayes.io.geo.crs import Frame
 from icesheet_inverse.case.columns import CELLS_PER_RANGE
 from icesheet_inverse.case.extent import Extent
-from icesheet_inverse.case.schema import MAX_CELLS, IceCase
+from icesheet_inverse.case.geometry_keys import MAX_CELLS
+from icesheet_inverse.case.schema import IceCase
 
 # The triangles of a default mesh, before any shrink; and the most that a short prior range gets.
 USUAL_TRIANGLES, MOST_TRIANGLES = 400, 2000
@@ -50,7 +52,7 @@ class Outline:
         holes = shapely.get_num_interior_rings(pieces).sum()
         notes.append(
             f"The ice covers {given.area / 1e6:.4g} km². The mesh has {drawn.area / 1e6:.4g} km², "
-            f"in {len(pieces)} piece(s) with {holes} hole(s), and cells of up to {cell_size:.3g} m."
+            f"in {len(pieces)} piece(s) with {holes} hole(s), and cells of up to {cell_size:.0f} m."
         )
         return cls(given, drawn, tolerance, cell_size, extent, notes)
 
@@ -99,6 +101,7 @@ def _ice_of(case: IceCase, frame: Frame) -> tuple[shapely.Geometry, Extent, list
             "geometry.outline: misses the ice: most of it is bare, or lies beyond the thickness "
             "or the bed. Check crs, in the case and beside each file's name."
         )
+    extent = dataclasses.replace(extent, bare=extent.bare | (extent.holes - outline))
     # A grid that was clipped to the outline leaves slivers of bare ground within it.
     bare = _opened(outline & extent.bare, extent.step)
     if bare.area < 1e-3 * outline.area:

@@ -16,9 +16,10 @@ from geobayes.mesh.meshing import mesh_outline
 from geobayes.mesh.refinement import Sizing, bisect
 from icesheet_inverse.case.elevations import floating_share
 from icesheet_inverse.case.extent import Columns
+from icesheet_inverse.case.geometry_keys import Geometry
 from icesheet_inverse.case.observed_flow import ObservedFlow
 from icesheet_inverse.case.outline import Outline
-from icesheet_inverse.case.schema import Geometry, IceCase
+from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.sides import THIN_BESIDE_BARE, recognise_sides
 from icesheet_inverse.model.flotation import Flotation
 from icesheet_inverse.model.footprint import Footprint
@@ -52,11 +53,13 @@ def outlined_ice(
     measured = None if keys.thickness is None else thickness
     flotation = Flotation(case.ice.density, measured, floating_share(keys, footprint, places))
     base = surface - thickness
-    edges, ends, notes = recognise_sides(
-        case.side, outline, flow, footprint, base, surface, flotation, frame
-    )
-    layers = max(round(keys.layers * fineness), 1)
-    return Volume.over(Footprint(domain.mesh, edges), base, surface, layers, ends, flotation), notes
+    sides = recognise_sides(case.side, outline, flow, footprint, base, surface, flotation, frame)
+    footprint, layers = Footprint(domain.mesh, sides.edges), max(round(keys.layers * fineness), 1)
+    flotation = dataclasses.replace(flotation, sea=sides.sea)
+    try:
+        return Volume.over(footprint, base, surface, layers, sides.ends, flotation), sides.notes
+    except InputError as error:  # an outline's case has no [sides]
+        raise InputError(str(error).replace("sides.", "geometry.outline: ", 1)) from None
 
 
 def _even_mesh(outline: Outline, cell_size: float) -> Domain:
@@ -119,7 +122,9 @@ def _elevations(
     places = _near_edge(outline, points, frame)
     assert places.spare is not None
     places = dataclasses.replace(places, spare=places.spare | columns.is_bare)
-    remedy = "Fill the gap; or if it is bare ground, leave it out of geometry.outline"
+    remedy = (
+        "Fill the gap; or if it is bare ground, give it a thickness of 0, or a hole in an outline"
+    )
     values = {
         name: evaluate(sample, f"geometry.{name}", places, remedy=remedy)
         for name, sample in columns.samples.items()
@@ -127,15 +132,16 @@ def _elevations(
     thickness = values["surface"] - values["bed"] if "bed" in values else values["thickness"]
     if np.median(thickness) < 0:
         raise InputError("geometry: the surface is below the bed. Both are elevations, in m.")
-    return to_columns @ values["surface"], (to_columns @ thickness.clip(0)).clip(THINNEST)
+    # The correction must not sink a low surface into the sea.
+    surface = (to_columns @ values["surface"]).clip(values["surface"].min())
+    return surface, (to_columns @ thickness.clip(0)).clip(THINNEST)
 
 
 def _off_cliffs(points: Array, keys: Geometry, outline: Outline, frame: Frame) -> Array:
     """Where a map's ice ends in a step, places at the edge move inward, past the pixels' blend."""
     core = outline.extent.ice.buffer(-1.1 * outline.extent.step)
     shapely.prepare(core)
-    is_near = outline.is_near_edge(points) & outline.is_beside_bare(points)
-    (chosen,) = np.nonzero(is_near & ~shapely.contains_xy(core, points))
+    (chosen,) = np.nonzero(outline.is_beside_bare(points) & ~shapely.contains_xy(core, points))
     if core.is_empty or len(chosen) == 0:
         return points
     lines = shapely.shortest_line(core, shapely.points(points[chosen]))

@@ -47,7 +47,9 @@ def uncertainty_of(
     on_plan = dataclasses.replace(within, mesh=ice.bed, places=on_bed)
     rate = within
     if errors.width and ice.width is None:
-        raise InputError("model_error.width: this ice has no width. Give geometry.width.")
+        raise InputError(
+            "model_error.width: this ice has no width. Give a flowline geometry.width."
+        )
     if errors.rate_factor is None and of_rate is None:
         thickness = float(ice.thickness[ice.thickness > 0].mean())
         reach: float | list[float] = [thickness * count for count in RATE_FACTOR_RANGES]
@@ -68,6 +70,10 @@ def uncertainty_of(
         inferred.append(beta.inferred(case.prior.beta))
     elif guessed_beta is not None:
         spread, mean = Spread.model_construct(sd="estimate", range="estimate"), guessed_beta
+        if ice.afloat[
+            ice.covered
+        ].all():  # then beta plays no part, and the data tell nothing of it
+            spread, mean = Spread.model_construct(sd=1.0), np.full(len(mean), mean.mean())
         inferred.append(PriorPlan.of(BETA, "prior.beta", spread, mean, ice.bed, on_bed, MAX_LOG_SD))
     if of_rate:
         quantity = within if isinstance(of_rate.range, list) else on_plan

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import shapely
@@ -12,9 +13,9 @@ from geobayes.case.maps import line_of
 from geobayes.case.places import Places
 from geobayes.errors import InputError, blaming
 from geobayes.io.geo.crs import Frame
+from icesheet_inverse.case.geometry_keys import Side, SideTable
 from icesheet_inverse.case.observed_flow import ObservedFlow
 from icesheet_inverse.case.outline import Outline
-from icesheet_inverse.case.schema import Side, SideTable
 from icesheet_inverse.case.velocity_maps import raster_axes
 from icesheet_inverse.model.ends import End, Velocity, WaterLevel
 from icesheet_inverse.model.flotation import FLOTATION_MARGIN, Flotation, above_flotation, sea_of
@@ -25,7 +26,24 @@ from icesheet_inverse.model.footprint import Footprint
 THIN, THIN_BESIDE_BARE = (30.0, 0.2), (150.0, 1.1)
 # Floating ice flows out of a front at over this angle to it. Otherwise it flows in, or past.
 MIN_OUTFLOW = np.radians(10)
+HIGHEST_CLIFF = 120.0  # m above the water; ice that stands higher was cut out of a larger map
+MAX_OFF_SHELF = 50.0  # m; no real shelf is thinner than its draught calls for by more
 MAX_SUNKEN = 0.02  # if more of the surface is under level 0, no sea is assumed there
+
+
+@dataclass(frozen=True)
+class Recognised:
+    """Attributes:
+    edges: Those of the footprint, by the name of their side.
+    ends: What lies beyond each.
+    sea: The water in which the ice may float, though it has no front.
+    notes: What the user should know of how they were taken.
+    """
+
+    edges: dict[str, Indices]
+    ends: dict[str, End]
+    sea: WaterLevel | None
+    notes: list[str]
 
 
 def recognise_sides(
@@ -37,8 +55,8 @@ def recognise_sides(
     surface: Array,
     flotation: Flotation,
     frame: Frame,
-) -> tuple[dict[str, Indices], dict[str, End], list[str]]:
-    """The named edges of the footprint, what lies beyond each, and a note of that."""
+) -> Recognised:
+    """Each edge goes to the first side that fits it."""
     rim, points, thickness = footprint.mesh.boundary, footprint.points, surface - base
     chosen: dict[str, Mask] = {}
     is_open = np.ones(len(rim), bool)
@@ -55,21 +73,26 @@ def recognise_sides(
                 line = line_of(side.along, frame)
                 take(name, _along(line, points[rim], outline.cell_size / 2, is_open))
 
-    # Readings within two thicknesses still tell of the edge.
-    velocity, on_rim = np.full(points.shape, np.nan), np.unique(rim)
-    reach = np.maximum(2 * thickness[on_rim], outline.cell_size)
-    velocity[on_rim] = flow.velocity.at(points[on_rim], reach)
     sea = sea_of({name: side.front() for name, side in described.items()})
-    floats = _floats(sea, flotation, base, surface)[rim].all(axis=1)
+    if sea is None and np.mean(surface <= 0) <= MAX_SUNKEN:
+        sea = WaterLevel(0.0)
+    heights = above_flotation(flotation, sea, base, surface) if sea else thickness
+    floats = heights <= FLOTATION_MARGIN if flotation.floating is None else flotation.floating > 0.5
+    middles = points[rim].mean(axis=1)
+    beside_bare = outline.is_beside_bare(middles) & ~floats[rim].all(axis=1)
+    level = sea.water_level if sea else -np.inf
+    in_water = ((base < level - THIN[0]) & (surface < level + HIGHEST_CLIFF))[rim].all(axis=1)
 
     def is_under(limits: tuple[float, float]) -> Mask:
         return thickness[rim].mean(axis=1) < min(limits[0], limits[1] * thickness.max())
 
-    take("front", floats & _may_flow_out(outline, points[rim], velocity[rim].mean(axis=1)))
-    beside_bare = outline.is_beside_bare(points[rim].mean(axis=1)) & ~floats
+    may_flow_out = _may_flow_out(outline, points[rim], flow.velocity.at(middles, np.inf))
+    take("front", may_flow_out & (floats[rim].all(axis=1) | (beside_bare & in_water)))
     take("margin", is_under(THIN) | (beside_bare & is_under(THIN_BESIDE_BARE)))
     for name, side in described.items():
         if side.along is None:
+            if not is_open.any():
+                raise InputError(f"{name}: no edge is left for it. Give its line as along.")
             take(name, is_open)
     take("cut", is_open)
 
@@ -86,11 +109,16 @@ def recognise_sides(
                 side.condition or side.front() or Velocity(*side_velocity(side, name, on_side).T)
             )
         elif name == "cut":
-            ends[name] = _observed_cut(velocity[columns], points[columns], thickness[columns])
+            ends[name] = _observed_cut(flow, points[columns], thickness[columns])
         else:
             # Ice at rest stands in for the wedge beyond a margin, where a cliff would spread.
             ends[name] = (sea or WaterLevel(0.0)) if name == "front" else "overburden"
-    return edges, ends, [_note(footprint, edges, ends)]
+    notes = [_note(footprint, edges, ends)]
+    if sea is None and flotation.floating is None and (surface > 0).any():
+        notes.append("No sea is assumed, since part of the surface is below level 0.")
+    # Sides that are all described, with no water, may be those of a slab that merely lies low.
+    is_shelf = "cut" in ends or (flotation.thickness is not None and heights.min() > -MAX_OFF_SHELF)
+    return Recognised(edges, ends, sea if is_shelf else None, notes)
 
 
 def side_velocity(side: SideTable, key: str, places: Places) -> Array:
@@ -120,30 +148,23 @@ def _along(line: Array, edges: Array, reach: float, is_open: Mask) -> Mask:
     return follows
 
 
-def _floats(sea: WaterLevel | None, flotation: Flotation, base: Array, surface: Array) -> Mask:
-    if flotation.floating is not None:
-        return flotation.floating > 0.5
-    if sea is None and np.mean(surface <= 0) > MAX_SUNKEN:
-        return np.zeros(len(base), bool)
-    return above_flotation(flotation, sea or WaterLevel(0.0), base, surface) <= FLOTATION_MARGIN
-
-
 def _may_flow_out(outline: Outline, edges: Array, velocity: Array) -> Mask:
-    """True also where the velocity is not known."""
+    """True also if no velocity is known."""
     normals = (edges[:, 1] - edges[:, 0]) @ [[0, -1], [1, 0]]
     normals[shapely.contains_xy(outline.drawn, edges.mean(axis=1) + 1e-4 * normals)] *= -1
     sizes = np.linalg.norm(normals, axis=1) * np.linalg.norm(velocity, axis=1)
     return ~((normals * velocity).sum(axis=1) <= np.sin(MIN_OUTFLOW) * sizes)
 
 
-def _observed_cut(velocity: Array, points: Array, thickness: Array) -> Velocity:
+def _observed_cut(flow: ObservedFlow, points: Array, thickness: Array) -> Velocity:
+    velocity = flow.velocity.at(points, 2 * thickness)
     if (is_unknown := np.isnan(velocity[:, 0])).any():
         worst = np.argmax(thickness * is_unknown)
         raise InputError(
             f"geometry.outline: cuts through {thickness[worst]:.0f} m of ice at x = "
             f"{points[worst, 0]:.8g}, y = {points[worst, 1]:.8g}, and no velocity is read near "
-            "there. Add readings of vx and vy; or describe the cut in a [[side]], as with "
-            'condition = "divide".'
+            "there. Give both vx and vy in [observations]; or describe the cut in a [[side]], "
+            'as with condition = "divide".'
         )
     return Velocity(*velocity.T)
 

@@ -88,6 +88,8 @@ class Survey:
         places = np.clip(given, low, high)
         inside = np.abs(given - places) <= _END_TOLERANCE * (high - low)
         for axis, first, last, within in zip(axes, low, high, inside.T, strict=True):
+            is_missing = np.isnan(table.coordinates(axis)) & readings.has_reading
+            table.require(~is_missing, axis, "is missing. Fill it in, or remove the row")
             table.require(
                 within | is_off | (is_blank & ~readings.has_reading),
                 axis,

@@ -39,9 +39,15 @@ class IceBody(Extrusion):
         return self.grounding < 0
 
     @property
+    def _steps_afloat(self) -> Indices:
+        """The grounded columns that have a floating neighbour, and those neighbours."""
+        start, end = steps = self.footprint.steps.T
+        return steps[:, ~self.afloat[start] & self.afloat[end]]
+
+    @property
     def grounding_line(self) -> Array:
         """The places at which it crosses from one column to the next."""
-        start, end = self.footprint.steps[self.afloat[self.footprint.steps] @ [-1, 1] == 1].T
+        start, end = self._steps_afloat
         share = self.grounding[start] / (self.grounding[start] - self.grounding[end])
         points = self.footprint.points
         return points[start] + share[:, None] * (points[end] - points[start])
@@ -106,6 +112,13 @@ class IceBody(Extrusion):
         nodes = self.body.node_of_vertex[self.vertex_at[columns]]
         entries = np.tile(weights, len(columns)), (columns.repeat(len(weights)), nodes.ravel())
         return sparse.csr_array(entries, (len(self.base), self.body.size))
+
+    def past_grounding_line(self, values: Array) -> Array:
+        """Each floating column beside grounded ones takes their mean, to draw up to that line."""
+        start, end = self._steps_afloat
+        counts = np.bincount(end, minlength=len(values))
+        means = np.bincount(end, values[start], len(values)) / counts.clip(1)
+        return np.where(counts > 0, means, values)
 
     def is_within(self, part: Part) -> bool:
         """Whether this part of the parameters lies on the body, and not on the bed."""

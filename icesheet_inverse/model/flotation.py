@@ -34,11 +34,13 @@ class Flotation:
         floating: Whether each column floats; or a number for each, which is over 0.5 if it does.
             The grounding line is where that passes 0.5. With no front, such ice floats in a sea
             at level 0. By default those columns float that the water would lift.
+        sea: Water that reaches every side, for ice with no front.
     """
 
     density: float = ICE_DENSITY
     thickness: Array | None = None
     floating: Mask | Array | None = None
+    sea: WaterLevel | None = None
 
 
 def float_ice(
@@ -55,6 +57,8 @@ def float_ice(
         The `grounding` of an IceBody; and how far each column's surface was raised, in m.
     """
     fronts = {name: end for name, end in ends.items() if isinstance(end, WaterLevel)}
+    if flotation.sea and not fronts:
+        fronts = dict.fromkeys(ends, flotation.sea)
     heights, given = np.maximum(surface - base, 2 * FLOTATION_MARGIN), surface.copy()
     for name, water in fronts.items():
         with blaming(f"{table}.{name}"):

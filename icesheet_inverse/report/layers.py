@@ -11,15 +11,13 @@ from icesheet_inverse.model.glacier import Glacier
 # By their names in result.h5: the title and the unit of each field that is taken as it is.
 _PLAIN = {
     "rate_factor_sd_log": ("sd of the natural logarithm of the rate factor", ""),
-    "basal_drag": ("basal drag", "kPa"),
-    "basal_drag_sd": ("sd of the basal drag", "kPa"),
     "driving_stress": ("driving stress", "kPa"),
     "sliding_speed": ("sliding speed", "m/a"),
     "sliding_speed_sd": ("sd of the sliding speed", "m/a"),
     "surface_speed": ("surface speed of the flow alone", "m/a"),
     "thickness": ("thickness", "m"),
-    "afloat": ("over 0.5 where the ice floats", ""),
 }
+_DRAGS = {"basal_drag": "basal drag", "basal_drag_sd": "sd of the basal drag"}
 
 
 def map_layers(glacier: Glacier, meshes: Mapping[str, MeshFields]) -> MapLayers | None:
@@ -46,6 +44,11 @@ def map_layers(glacier: Glacier, meshes: Mapping[str, MeshFields]) -> MapLayers 
             exponentiate=True,
             draws="bed/log_rate_factor_draws",
         )
+    for name in [name for name in _DRAGS if name in bed]:
+        drag = ice.past_grounding_line(bed[name])
+        fields[name] = Layer(_DRAGS[name], "kPa", drag, shown=ice.grounding, hidden=0.0)
+    grounded = np.zeros(len(ice.base))
+    fields["afloat"] = Layer("1 where ice floats", "", grounded, shown=ice.grounding, hidden=1.0)
     fields |= {name: Layer(*words, bed[name]) for name, words in _PLAIN.items() if name in bed}
     if "beta_mean" in bed:
         names = {

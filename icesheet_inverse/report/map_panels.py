@@ -77,6 +77,8 @@ def _draw(figure: Figure, axes: Axes, ice: IceBody, panel: Panel, inches: float)
     low, high = points[ice.covered].min(axis=0), points[ice.covered].max(axis=0)
     on_ice = panel.values[ice.covered] if panel.places is None else panel.values
     limits = panel.limits or (on_ice.min(), on_ice.max())
+    if np.isclose(*limits, rtol=1e-6, atol=1e-9):  # or round-off would show as a pattern
+        limits = limits[0] - 1, limits[0] + 1
     norm = (colors.LogNorm if panel.is_log else colors.Normalize)(*limits)
     values = panel.values.clip(limits[0]) if panel.is_log else panel.values
     picture: ScalarMappable
@@ -101,8 +103,8 @@ def _draw(figure: Figure, axes: Axes, ice: IceBody, panel: Panel, inches: float)
     outline = points[NodeMesh.plain(points, ice.covered_cells).boundary]
     axes.add_collection(LineCollection(list(outline), colors="black", linewidths=0.5))
     if panel.arrows is not None and panel.arrows[ice.covered].any():
-        # About twelve arrows each way: from the column nearest the middle of each square.
-        spacing, columns = (high - low).max() / 12, np.flatnonzero(ice.covered)
+        # About a hundred arrows: from the column nearest the middle of each square.
+        spacing, columns = np.sqrt((high - low).prod()) / 10, np.flatnonzero(ice.covered)
         squares, within = np.divmod((points[columns] - low) / spacing, 1)
         order = np.argsort(np.linalg.norm(within - 0.5, axis=1))
         some = columns[order[np.unique(squares[order], return_index=True, axis=0)[1]]]
@@ -110,7 +112,16 @@ def _draw(figure: Figure, axes: Axes, ice: IceBody, panel: Panel, inches: float)
         sizes = np.linalg.norm(panel.arrows[some], axis=1).clip(1e-300)
         u, v = spacing * panel.arrows[some].T / np.sqrt(sizes * sizes.max())
         axes.quiver(
-            x[some], y[some], u, v, color="white", pivot="middle", scale_units="xy", scale=1.2
+            x[some],
+            y[some],
+            u,
+            v,
+            color="white",
+            pivot="middle",
+            scale_units="xy",
+            scale=1.2,
+            units="inches",
+            width=0.012,
         )
 
     bar = figure.colorbar(picture, cax=axes.inset_axes((1.04, 0, 0.1 / inches, 1)))

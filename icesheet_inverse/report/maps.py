@@ -26,9 +26,12 @@ def charts(
     stated_coefficient: Array | None,
 ) -> list[Chart]:
     found = []
+    is_grounded = not ice.afloat[ice.covered].all()
+    if estimate and is_grounded:
+        found.append(_beta(ice, bed, stated_coefficient))
     if estimate and survey:
-        found += [_beta(ice, bed, stated_coefficient), _fit(ice, survey, estimate)]
-    if "basal_drag" in bed:
+        found.append(_fit(ice, survey, estimate))
+    if "basal_drag" in bed and is_grounded:
         found.append(_drag(ice, bed))
     if "rate_factor" in bed:
         found.append(_rate_factor(ice, bed))
@@ -45,7 +48,7 @@ def _beta(ice: IceBody, bed: Fields, stated_coefficient: Array | None) -> Chart:
     shown = {"beta": bed["beta_mean"]}
     if stated_coefficient is not None and (stated_coefficient > 0).all():
         shown["as in [sliding]"] = np.log(stated_coefficient)
-    values = np.array(list(shown.values()))[:, ice.covered & (~ice.afloat | ice.afloat.all())]
+    values = np.array(list(shown.values()))[:, ice.covered & ~ice.afloat]
     panels = [Panel(name, v, limits=(values.min(), values.max())) for name, v in shown.items()]
     panels[1:1] = _doubt("its sd", bed["beta_sd"], bed["beta_prior_sd"])
     caption = (
@@ -77,10 +80,14 @@ def _drag(ice: IceBody, bed: Fields) -> Chart:
     stresses = {"basal drag, kPa": bed["basal_drag"], "driving stress, kPa": bed["driving_stress"]}
     top = max(np.quantile(values[ice.covered], 0.98) for values in stresses.values())
     panels = [Panel(title, values, "YlOrRd", (0.0, top)) for title, values in stresses.items()]
-    share = 100 * bed["sliding_speed"] / np.maximum(bed["surface_speed"], 1e-300)
+    panels[0] = replace(
+        panels[0], values=ice.past_grounding_line(bed["basal_drag"]), is_of_bed=True
+    )
+    moves = bed["surface_speed"] > 1e-6 * bed["surface_speed"].max()
+    share = 100 * moves * bed["sliding_speed"] / np.maximum(bed["surface_speed"], 1e-300)
     panels.append(Panel("share of sliding, %", share.clip(0, 100), "cividis", (0.0, 100.0)))
     if "basal_drag_sd" in bed:
-        panels.append(Panel("sd of the drag, kPa", bed["basal_drag_sd"], "magma_r"))
+        panels.append(Panel("sd of the drag, kPa", bed["basal_drag_sd"], "magma_r", is_of_bed=True))
     caption = "The share of sliding is the sliding speed over that of the surface."
     return chart(ice, "Basal drag", caption, panels)
 

@@ -161,21 +161,21 @@ class Reporter:
     def _add_inferred(self, output: RunOutput, estimate: Estimate, count: int) -> None:
         """The draws of each part, the prior's sd of a rate factor, and any single values."""
         bed, prior = output.meshes["bed"], estimate.posterior.tempered_prior
-        draws, sizes = estimate.draws(count), {p.name: p.size for p in prior.layout.parts}
+        draws, parts = estimate.draws(count), {part.name: part for part in prior.layout.parts}
         singles = output.summary.setdefault("parameters", {})
         bed.draws[BETA] = draws[BETA].mapped(self._at_columns)
-        if sizes[BETA] == 1:
+        if parts[BETA].size == 1:
             (itself,) = estimate.single_values(BETA, logarithmic=False)
             (coefficient,) = estimate.single_values(BETA, logarithmic=True, unit="Pa a/m")
             singles[BETA] = itself | {"sd_log": bed.fields["beta_sd"][0]}
             singles["drag_coefficient"] = coefficient
-        if LOG_RATE_CHANGE not in sizes:
+        if LOG_RATE_CHANGE not in parts:
             return
-        means = self._column_means(prior.layout.parts[-1])
+        means = self._column_means(parts[LOG_RATE_CHANGE])
         given = self.ice.depth_means @ self.glacier.log_rate_factor
         bed.draws["log_rate_factor"] = draws[LOG_RATE_CHANGE].mapped(lambda a: given + a @ means.T)
         bed.fields["rate_factor_prior_sd_log"] = means @ estimate.whole(prior.sd())[LOG_RATE_CHANGE]
-        if sizes[LOG_RATE_CHANGE] == 1:
+        if parts[LOG_RATE_CHANGE].size == 1:
             unit = f"Pa^-{self.glacier.glen_n:g}/a"
             (entry,) = estimate.single_values(LOG_RATE_CHANGE, logarithmic=True, unit=unit)
             typical = np.exp(self.glacier.log_rate_factor.mean())

@@ -92,7 +92,7 @@ def test_bad_keys(command, settings, message):
             "x,vx,sigma\n1,3,1\n10100,3,1\n",
             "line 3: x = '10100' is not on the ice",
         ),
-        ("velocities.csv", "x,vx,sigma\n,3,1\n", "line 2: x = '' is not on the ice"),
+        ("velocities.csv", "x,vx,sigma\n,3,1\n", "line 2: x = '' is missing"),
         ("velocities.csv", "x,vx,sigma\n1,3,1\n2,3,0\n", "line 3: sigma = '0'"),
         ("velocities.csv", "x,vx,vz,sigma_vx\n1,3,0,1\n", "vz has no uncertainty"),
         ("velocities.csv", "x,speed,sigma\n1,-3,1\n", "line 2: speed = '-3' is negative"),

@@ -20,7 +20,7 @@ from geobayes.mesh.domain import longest_sides
 from icesheet_inverse import Sensors, Velocity, WaterLevel
 from icesheet_inverse.case.outline import _simplified
 from icesheet_inverse.problem import IceProblem
-from maps import write_tif
+from maps import write_layer, write_tif
 from support import TWO_RANKS_AT_MOST, assert_close, run, write_csv
 
 ICE = "ice = { glen_n = 1, rate_factor = 2e-7 }\n"
@@ -151,6 +151,22 @@ def test_floating_ice_ends_in_a_front_where_it_flows_outward(case):
     assert abs(ice.grounding_line[:, 0].mean() - 2250) < 150  # the cells are 1000 m long
 
 
+def test_exported_drag_and_beta_end_at_one_grounding_line(solve):
+    write_tif("grid.tif", np.add, np.r_[25:6000:50], np.r_[25:2000:50])
+    surface = "geometry.surface='300*(1 - 910/1028) + max(0, 2250 - x)/50'"
+    solve(
+        "invert",
+        surface,
+        "prior.beta={mean=7, sd=0.1}",
+        "observations.sigma=1e3",
+        "output.grid='grid.tif'",
+    )
+    with xarray.open_dataset("out/fields.nc") as fields:
+        afloat = fields.afloat.values == 1
+        assert (np.isnan(fields.beta_mean) == afloat).all() and 0.55 < afloat.mean() < 0.7
+        assert ((fields.basal_drag == 0) == afloat).all()
+
+
 def test_the_ice_is_followed_with_its_nunatak_and_keeps_its_area_and_volume(case):
     case.write_text(CAP)
     thickness = write_map("thickness.tif", cap)
@@ -190,7 +206,8 @@ def test_polygons_may_be_several_and_touch_themselves_and_readings_off_them_are_
     assert any("12 readings lie outside the ice" in note for note in problem.notes)
 
 
-def test_a_shelf_whose_maps_end_in_zeros_keeps_its_thickness_to_its_front(case):
+@pytest.mark.parametrize("overshoot", [None, 60])
+def test_a_shelf_whose_maps_end_in_zeros_keeps_its_thickness_to_its_front(case, overshoot):
     def shelf(x, y):
         return 400.0 * (np.hypot(x + 2000, y) < 1400)
 
@@ -198,17 +215,47 @@ def test_a_shelf_whose_maps_end_in_zeros_keeps_its_thickness_to_its_front(case):
     write_map("thickness.tif", shelf)
     write_map("surface.tif", lambda x, y: shelf(x, y) * (1 - 910 / 1028))
     line = [[EAST - 2000, NORTH - 1500], [EAST - 2000, NORTH + 1500]]
-    ice = IceProblem(case, [f"side=[{{along={line}, condition='wall'}}]"], "forward").ice
+    settings = [f"side=[{{along={line}, condition='wall'}}]"]
+    if overshoot:  # an outline from another year
+        disc = shapely.Point(EAST - 2000, NORTH).buffer(1400 + overshoot)
+        half = disc & shapely.box(EAST - 1975, NORTH - 2000, EAST, NORTH + 2000)
+        settings.append(f"geometry.outline={shapely.get_coordinates(half).tolist()}")
+    ice = IceProblem(case, settings, "forward").ice
     assert ice.afloat.all() and list(ice.ends) == ["side[0]", "front"]
     np.testing.assert_allclose(ice.thickness, 400, rtol=0.05)
 
 
+def test_a_shelf_floats_though_it_is_cut_on_every_side(case):
+    surface = "geometry.surface='300*(1 - 910/1028) + max(0, 2250 - x)/50'"
+    ice = IceProblem(case, [surface, "side=[{along=[[6000,0],[6000,2000]], vx=9}]"], "forward").ice
+    assert "front" not in ice.ends and abs(ice.grounding_line[:, 0].mean() - 2250) < 150
+
+
+def test_a_low_cliff_in_the_sea_is_a_front(case):
+    geometry = "outline='ice', x=[0, 7000], y=[0, 2000], thickness='140*(x < 6000)'"
+    ice = IceProblem(case, [f"geometry={{{geometry}, surface='(100 - x/100)*(x < 6000)'}}"]).ice
+    assert (
+        not ice.afloat.any() and ice.footprint.points[ice.footprint.side("front"), 0].min() > 5500
+    )
+
+
+def test_no_data_in_a_hole_of_the_outline_is_bare_ground(case):
+    case.write_text(CAP)
+    write_map("thickness.tif", lambda x, y: np.where(np.hypot(x, y) < 300, np.nan, 60))
+    outer, hole = (shapely.Point(EAST, NORTH).buffer(radius) for radius in (1200, 300))
+    write_layer("outline.gpkg", [outer - hole], "EPSG:32632")
+    rim = shapely.get_coordinates(outer).tolist()
+    settings = ["geometry.outline='outline.gpkg'", f"side=[{{along={rim}, condition='wall'}}]"]
+    assert list(IceProblem(case, settings, "forward").ice.ends) == ["side[0]", "margin"]
+
+
 def test_an_iceberg_is_refused_by_its_place(command):
-    write_csv("velocities.csv", x=np.c_[0:3001:500], y=np.r_[0:2001:500], vx=100, vy=0)
+    write_csv("velocities.csv", x=1000, y=1000)
     geometry = "outline='ice', x=[0, 9000], y=[0, 2000], thickness='300*(abs(x - 5000) > 2000)'"
     settings = [f"geometry={{{geometry}, surface='300*(1 - 910/1028)'}}"]
+    settings.append("side=[{along=[[0, 0], [0, 2000]], vx=100}]")
     status, _, errors = command("check", "case.toml", settings=settings)
-    assert status == 2 and re.search(r"x = [789]\d{3}.* floats, and nothing holds it", errors), (
+    assert status == 2 and re.search(r"x = [6-9]\d{3}.* floats, and nothing holds it", errors), (
         errors
     )
 
@@ -344,6 +391,10 @@ def test_two_ranks_agree_with_one(surveyed, method):
         (["prediction=[{name='a', quantity='vx', along=[[0,0],[9,9]]}]"], "the gate of a flux"),
         (["output.grid='surface.tif'"], "output.grid: surface.tif: does not reach"),
         (["output.grid='velocities.csv'"], "must be a raster"),
+        (
+            ["geometry.thickness='20*sin(x*pi/6000)*sin(y*pi/2000)'", "side=[{vx=1}]"],
+            "no edge is left",
+        ),
         (["ice.flow='shallow'"], "ice.flow"),
         (
             [

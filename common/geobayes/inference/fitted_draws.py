@@ -18,7 +18,7 @@ from geobayes.partial_models import resized
 from geobayes.posterior import Posterior
 
 MAX_SOLVES = 3
-NEAR_ENOUGH = 1.0  # posterior sds; so short a step is taken in the linearised model
+NEAR_ENOUGH = 1.0  # posterior sds; so short a step needs no further solve
 
 
 def weighted_draw(
@@ -63,7 +63,7 @@ def pulled_draw(
             change, (distance, step, values) = moved, trial
         else:
             share /= 3
-    if distance < NEAR_ENOUGH:
+    if np.isfinite(distance):  # what is left of the way is taken in the linearised model
         moved = values + linearization.jvp(step[None])[0]
         values = np.where(moved * values > 0, moved, values)  # no sign is the linearisation's
     return values

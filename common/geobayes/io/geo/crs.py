@@ -102,7 +102,8 @@ class Frame:
             raise InputError(
                 f'crs: {note}. Set crs = "{_utm(centre)}", and give any plain x and y in that.'
             )
-        distorts = f" {note}; {_utm(centre)} would not." * bool(stretch > NOTICEABLE_STRETCH)
+        better = f"; {_utm(centre)} would not" * (_utm(centre) != self.name)
+        distorts = f" {note}{better}." * bool(stretch > NOTICEABLE_STRETCH)
         return [f"Map coordinates are in {self.name}.{distorts}"]
 
     def _is_ours(self, crs: str | None, source: object) -> bool:

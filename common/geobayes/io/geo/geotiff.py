@@ -20,7 +20,7 @@ class Layer:
     """Attributes:
     values: At each point; or at each run of so many points in a row as makes them fit.
     exponentiate: After interpolating, as the model does.
-    shown: Like `values`. The layer is blank where this is below zero.
+    shown: Like `values`. Where this is below zero, the layer holds the value `hidden`.
     draws: The group of result.h5 that holds draws of `values`, if any does.
     """
 
@@ -29,6 +29,7 @@ class Layer:
     values: Array
     exponentiate: bool = False
     shown: Array | None = None
+    hidden: float = np.nan
     draws: str = ""
 
     def on(self, sample: PixelSampler, values: Array | None = None) -> Array:
@@ -39,7 +40,7 @@ class Layer:
 
         grid = pixels(self.values if values is None else values)
         if self.shown is not None and (self.shown < 0).any():
-            grid[pixels(self.shown) < 0] = np.nan
+            grid[pixels(self.shown) < 0] = self.hidden
         return np.exp(grid) if self.exponentiate else grid
 
 
