@@ -259,7 +259,7 @@ class IceProblem(Problem):
             return np.exp(beta.values("sliding.beta", keys.beta))
         if keys.drag_coefficient is not None:
             return evaluate(keys.drag_coefficient, "sliding.drag_coefficient", beta.places, low=0)
-        is_idle = self.frozen or self.ice.afloat[self.ice.covered].all()
+        is_idle = self.frozen or self.ice.is_all_afloat
         return np.zeros(self.ice.bed.size) if is_idle else None
 
     def _take_notes(self) -> None:

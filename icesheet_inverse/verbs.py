@@ -18,7 +18,7 @@ def verbs_of(
     drag_coefficient: Array | None,
 ) -> list[Purpose]:
     """Refuses a case that lacks what its purpose needs."""
-    is_frozen, is_afloat = case.sliding.law == "none", ice.afloat[ice.covered].all()
+    is_frozen, is_afloat = case.sliding.law == "none", ice.is_all_afloat
     verbs: list[Purpose] = [purpose]
     if purpose == "check":
         verbs = [] if drag_coefficient is None else ["forward"]

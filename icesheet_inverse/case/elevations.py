@@ -11,6 +11,7 @@ from geobayes.case.fields import evaluate, probe
 from geobayes.case.places import Places, Sample, at
 from geobayes.errors import InputError
 from geobayes.io import intake
+from icesheet_inverse.case.extent import Columns
 from icesheet_inverse.case.geometry_keys import Geometry
 from icesheet_inverse.model.footprint import Footprint, Grid
 from icesheet_inverse.model.volume import BARE
@@ -97,9 +98,7 @@ def _probed(keys: Geometry, names: Iterable[str], places: Places) -> dict[str, S
 def _thickness(samples: dict[str, Sample]) -> tuple[Array, Mask]:
     """That at each place or close by; and where a file has none at the place itself."""
     is_empty = np.any([sample.lacking for sample in samples.values()], axis=0)
-    if "thickness" in samples:
-        return samples["thickness"].values, is_empty
-    return samples["surface"].values - samples["bed"].values, is_empty
+    return Columns(samples).thickness, is_empty
 
 
 def _rings(places: Places, chosen: Indices, pixel: float) -> Places:

@@ -70,9 +70,7 @@ def uncertainty_of(
         inferred.append(beta.inferred(case.prior.beta))
     elif guessed_beta is not None:
         spread, mean = Spread.model_construct(sd="estimate", range="estimate"), guessed_beta
-        if ice.afloat[
-            ice.covered
-        ].all():  # then beta plays no part, and the data tell nothing of it
+        if ice.is_all_afloat:  # then beta plays no part, and the data tell nothing of it
             spread, mean = Spread.model_construct(sd=1.0), np.full(len(mean), mean.mean())
         inferred.append(PriorPlan.of(BETA, "prior.beta", spread, mean, ice.bed, on_bed, MAX_LOG_SD))
     if of_rate:

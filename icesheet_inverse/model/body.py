@@ -39,6 +39,10 @@ class IceBody(Extrusion):
         return self.grounding < 0
 
     @property
+    def is_all_afloat(self) -> bool:
+        return bool(self.afloat[self.covered].all())
+
+    @property
     def _steps_afloat(self) -> Indices:
         """The grounded columns that have a floating neighbour, and those neighbours."""
         start, end = steps = self.footprint.steps.T

@@ -26,7 +26,7 @@ def charts(
     stated_coefficient: Array | None,
 ) -> list[Chart]:
     found = []
-    is_grounded = not ice.afloat[ice.covered].all()
+    is_grounded = not ice.is_all_afloat
     if estimate and is_grounded:
         found.append(_beta(ice, bed, stated_coefficient))
     if estimate and survey:

@@ -9,7 +9,7 @@ from geobayes.gaussian import Gaussian, LowRankUpdate
 from geobayes.inference.data_space import DataSpaceHessian
 from geobayes.inference.hessian import Hessian
 from geobayes.inference.map_estimate import find_map, off_the_plateau
-from geobayes.inference.matrix_free import MatrixFreeHessian
+from geobayes.inference.matrix_free import MAX_ENTRIES, MatrixFreeHessian
 from geobayes.parallel.checkpoint import Vectors
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
@@ -67,7 +67,7 @@ class Laplace:
 
 def choose_solver(data_size: int, parameter_size: int) -> Solver:
     """Data space, while a solve for each datum beats CG and the Jacobian fits in memory."""
-    few = data_size <= 500 and data_size * parameter_size <= 2e7  # 160 MB
+    few = data_size <= 500 and data_size * parameter_size <= MAX_ENTRIES
     return "data-space" if few else "newton-cg"
 
 

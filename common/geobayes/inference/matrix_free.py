@@ -18,7 +18,7 @@ PROBES = 32  # in each round of the eigensolver, solved as one block
 NEGLIGIBLE_EIGENVALUE = 1e-3
 # A direction costs four solves. Once they have cost this share of one for each datum, an adjoint
 # for each datum is cheaper; if there are at most so many data, and entries of the Jacobian.
-GIVE_UP, MAX_DATA, MAX_ENTRIES = 0.5, 3000, 2e7
+GIVE_UP, MAX_DATA, MAX_ENTRIES = 0.5, 3000, 2e7  # 160 MB
 
 
 class MatrixFreeHessian(Hessian):
