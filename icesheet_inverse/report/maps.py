@@ -87,7 +87,8 @@ def _drag(ice: IceBody, bed: Fields) -> Chart:
     share = 100 * moves * bed["sliding_speed"] / np.maximum(bed["surface_speed"], 1e-300)
     panels.append(Panel("share of sliding, %", share.clip(0, 100), "cividis", (0.0, 100.0)))
     if "basal_drag_sd" in bed:
-        panels.append(Panel("sd of the drag, kPa", bed["basal_drag_sd"], "magma_r", is_of_bed=True))
+        sd = ice.past_grounding_line(bed["basal_drag_sd"])
+        panels.append(Panel("sd of the drag, kPa", sd, "magma_r", is_of_bed=True))
     caption = "The share of sliding is the sliding speed over that of the surface."
     return chart(ice, "Basal drag", caption, panels)
 
