@@ -3,15 +3,50 @@
 Parameters are cut over a group's ranks as `layout` says. Data are whole on every rank.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from geobayes.arrays import Array
 from geobayes.errors import SolveError
 from geobayes.parallel.layout import Layout
+
+
+@dataclass(frozen=True)
+class SparseJacobian:
+    """J = `readings` `operator`^-1 `forcing` + `direct`, whole on every rank.
+
+    Columns of parameters are in the order of a whole vector.
+
+    Attributes:
+        operator: The derivative of the equations by their unknowns, the state.
+        forcing: Minus their derivative by the parameters.
+        readings: The derivative of the data by the state.
+        direct: That of the data by the parameters, with the state held.
+        places: A row of coordinates for each unknown of the state, as for the parts of a layout.
+    """
+
+    operator: sparse.csr_array
+    forcing: sparse.csr_array
+    readings: sparse.csr_array
+    direct: sparse.csr_array
+    places: Array
+
+    def then(self, matrix: sparse.sparray, direct: sparse.sparray | None = None) -> SparseJacobian:
+        """Returns `matrix` J + `direct`."""
+        whole = matrix @ self.direct if direct is None else matrix @ self.direct + direct
+        return replace(
+            self, readings=sparse.csr_array(matrix @ self.readings), direct=sparse.csr_array(whole)
+        )
+
+    def after(self, matrix: sparse.sparray) -> SparseJacobian:
+        """Returns J `matrix`."""
+        return replace(self, forcing=self.forcing @ matrix, direct=self.direct @ matrix)
 
 
 @dataclass(frozen=True)
@@ -25,12 +60,15 @@ class Linearization:
         vjp: The transpose of `jvp`, or adjoint: from a block of weights on the data, to a block of
             gradients in the parameters.
         is_rough: Whether it came from an early stop in `Model.linearize_roughly`.
+        matrices: Makes J as a `SparseJacobian`, if the model `is_sparse`. All ranks of a group
+            call it together.
     """
 
     value: Array
     jvp: Callable[[Array], Array]
     vjp: Callable[[Array], Array]
     is_rough: bool = False
+    matrices: Callable[[], SparseJacobian] | None = None
 
 
 class Model(ABC):
@@ -45,6 +83,8 @@ class Model(ABC):
         data_places: A row of coordinates for each datum, in the unit of the parts' coordinates.
             Only localisation needs it.
         has_adjoint: False if `linearize` costs a solve for each parameter.
+        is_sparse: Whether it is steady, on a line or a plane mesh, and its linearisations have
+            `matrices`. The cost of `laplace` then need not grow with the data.
         members_at_once: How many members an ensemble passes in one block. Raise it for a cheap
             model.
     """
@@ -53,6 +93,7 @@ class Model(ABC):
     data_size: int
     data_places: Array | None = None
     has_adjoint = True
+    is_sparse = False
     members_at_once = 4
 
     def __call__(self, block: Array) -> Array:

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from geobayes.arrays import Array
-from geobayes.model import Linearization, Model
+from geobayes.model import Linearization, Model, SparseJacobian
 from geobayes.parallel.layout import Layout
+from geobayes.parallel.prolongation import selection
 
 
 def resized(block: Array, size: int) -> Array:
@@ -35,6 +37,7 @@ class PartialModel(Model):
         self._model, self.data_size, self.layout = model, data_size, layout or model.layout
         self._point = np.zeros(model.layout.local_size) if point is None else point
         self.has_adjoint, self.members_at_once = model.has_adjoint, model.members_at_once
+        self.is_sparse = model.is_sparse
         if model.data_places is not None:
             self.data_places = model.data_places[:data_size]
 
@@ -64,9 +67,20 @@ class PartialModel(Model):
 
     def chained(self, inner: Linearization) -> Linearization:
         """From the whole model's linearisation."""
+
+        def matrices() -> SparseJacobian:
+            assert inner.matrices is not None
+            whole = self._model.layout
+            starts = np.cumsum([0, *(part.size for part in whole.parts)])
+            first = dict(zip(whole.columns, starts, strict=False))
+            own = np.concatenate([first[p.name] + np.arange(p.size) for p in self.layout.parts])
+            outputs = sparse.eye_array(self.data_size, self._model.data_size, format="csr")
+            return inner.matrices().then(outputs).after(selection(own, whole.size).T.tocsr())
+
         return replace(
             inner,
             value=resized(inner.value, self.data_size),
             jvp=lambda block: resized(inner.jvp(self.whole(block, 0.0)), self.data_size),
             vjp=lambda block: self.own(inner.vjp(resized(block, self._model.data_size))),
+            matrices=matrices if inner.matrices else None,
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,9 +14,11 @@ from geobayes.arrays import Array
 from geobayes.fem.forms import LocalMatrix
 from geobayes.fem.parameter import Parameter, assign
 from geobayes.fem.steady import SteadyProblem
-from geobayes.model import Linearization, Model
+from geobayes.model import Linearization, Model, SparseJacobian
 from geobayes.parallel.layout import Layout, sum_over
-from geobayes.parallel.prolongation import read_rows
+from geobayes.parallel.prolongation import read_rows, selection
+
+type _Blocks = list[tuple[Parameter, sparse.csr_array]]
 
 
 class ResidualModel(Model):
@@ -37,6 +40,7 @@ class ResidualModel(Model):
         self.observation = observation
         self.layout = Layout([parameter.part for parameter in parameters], problem.comm)
         self.data_size = observation.shape[0]
+        self.is_sparse = problem.state.function_space.mesh.topology.dim < 3
         by_parameter = (ufl.derivative(problem.residual, p.function) for p in parameters)
         forms = map(ufl.algorithms.expand_derivatives, by_parameter)
         # One that sets only a transient problem's initial state has no derivative here.
@@ -74,7 +78,9 @@ class ResidualModel(Model):
         factor = self.problem.solve_and_factor(rough=rough)
         prolongation = self.problem.prolongation
         sensors = self.observation @ prolongation.matrix
-        force, force_transpose = self.forcing(prolongation.matrix)
+        blocks, assembled = self._forcing_blocks(prolongation.matrix), self.problem.assembled
+        force, force_transpose = self._actions(blocks, prolongation.matrix.shape[1])
+        assembled = assembled.copy() if self.is_sparse else assembled  # the next solve refills it
 
         def jvp(block: Array) -> Array:
             changes = factor.solve(prolongation.accumulate(force(block)))
@@ -84,7 +90,28 @@ class ResidualModel(Model):
             adjoints = factor.solve(prolongation.accumulate(block @ sensors), transpose=True)
             return force_transpose(prolongation.fetch(adjoints))
 
-        return Linearization(self.observe_state(), jvp, vjp, rough)
+        matrices = functools.partial(self._matrices, assembled, blocks, sensors)
+        return Linearization(
+            self.observe_state(), jvp, vjp, rough, matrices if self.is_sparse else None
+        )
+
+    def _matrices(
+        self, assembled: sparse.csr_array, blocks: _Blocks, sensors: sparse.csr_array
+    ) -> SparseJacobian:
+        """Sums the terms of all ranks' cells."""
+        comm, prolongation = self.layout.comm, self.problem.prolongation
+        own = selection(prolongation.columns, prolongation.size)
+        to_dofs = prolongation.matrix @ own
+        columns = {
+            part.name: sparse.csr_array((prolongation.size, part.size))
+            for part in self.layout.parts
+        }
+        for p, matrix in blocks:
+            columns[p.part.name] = own.T @ matrix @ selection(p.spread.columns, p.part.size)
+        terms = to_dofs.T @ assembled @ to_dofs, sparse.hstack([*columns.values()]), sensors @ own
+        operator, forcing, readings = (sparse.csr_array(comm.allreduce(term)) for term in terms)
+        direct = sparse.csr_array((self.data_size, self.layout.size))
+        return SparseJacobian(operator, forcing, readings, direct, self.problem.places)
 
     def forcing(
         self, prolongation: sparse.csr_array
@@ -93,15 +120,21 @@ class ResidualModel(Model):
 
         P is `prolongation`, the matrix of the constraints. Both act on this rank's cells alone.
         """
-        pairs = [
+        return self._actions(self._forcing_blocks(prolongation), prolongation.shape[1])
+
+    def _forcing_blocks(self, prolongation: sparse.csr_array) -> _Blocks:
+        return [
             (parameter, -(prolongation.T @ (derivative.assemble() @ parameter.spread.matrix)))
             for parameter, derivative in self._derivatives
         ]
 
+    def _actions(
+        self, pairs: _Blocks, unknowns: int
+    ) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
         def force(block: Array) -> Array:
             changes = self.layout.split(block)
             terms = [matrix @ p.spread.fetch(changes[p.part.name]).T for p, matrix in pairs]
-            return sum(terms, np.zeros((prolongation.shape[1], len(block)))).T
+            return sum(terms, np.zeros((unknowns, len(block)))).T
 
         def transpose(block: Array) -> Array:
             pulled = np.zeros((len(block), self.layout.local_size))

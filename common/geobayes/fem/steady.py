@@ -1,5 +1,7 @@
 """A steady equation R(u) = 0 under constraints, solved by Newton's method."""
 
+from functools import cached_property
+
 import dolfinx
 import numpy as np
 import ufl
@@ -8,7 +10,7 @@ from mpi4py import MPI
 from geobayes.arrays import Array
 from geobayes.errors import SolveError
 from geobayes.fem.constraints import Constraints
-from geobayes.fem.dofs import component_of_dofs, components
+from geobayes.fem.dofs import component_of_dofs, components, dof_coordinates
 from geobayes.fem.forms import LocalMatrix, LocalVector, Projection, is_affine
 from geobayes.fem.jacobian import STEP_ACCURACY, KeptJacobian
 from geobayes.fem.saddle import Stokes, StokesPlan
@@ -37,6 +39,7 @@ class SteadyProblem:
     Attributes:
         is_linear: Whether R is linear in u, as found from the form.
         load: Point sources, by this rank's dof. They are subtracted from the assembled residual.
+        assembled: The last Jacobian that was factored, over this rank's cells and dofs.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class SteadyProblem:
         constraints = constraints or Constraints(space)
         self.prolongation, offset = constraints.resolve()
         self.offset = offset + start
+        self._free_dofs = constraints.free_dofs
         self.load: Array | float = 0.0  # point sources: by dof, subtracted from the residual
         self.jacobian = ufl.algorithms.expand_derivatives(ufl.derivative(residual, state))
         self.is_linear = is_affine(residual, state)
@@ -78,6 +82,12 @@ class SteadyProblem:
         self._last_solution: Array | None = None
         self._last_factor: Factor | None = None
         self._norm_at_rest = 0.0
+
+    @cached_property
+    def places(self) -> Array:
+        """A row of coordinates for each unknown, whole on every rank."""
+        own = dof_coordinates(self.state.function_space)[self._free_dofs]
+        return np.concatenate(self.comm.allgather(own))
 
     def solve(self) -> None:
         """Puts the solution into `state`. Raises SolveError if it finds none."""
@@ -114,7 +124,7 @@ class SteadyProblem:
         unknowns = -factor.solve(residual[None])[0]
         step = self.prolongation.apply(unknowns)
         # A matrix that is singular but for round-off factors without complaint.
-        left = residual + self.prolongation.transpose(self._assembled @ step)
+        left = residual + self.prolongation.transpose(self.assembled @ step)
         if not self._dot(left, left) <= 1e-8 * self._dot(residual, residual):
             raise SolveError("The equations have no unique solution: their matrix is singular.")
         self.state.x.array[:] += step
@@ -217,7 +227,7 @@ class SteadyProblem:
     def factor(self, *, many: bool) -> Factor:
         """Returns the Jacobian at the state, factored. `many` if it is to serve many solves."""
         values = self._matrix.values()
-        self._assembled = self._matrix.with_values(values)
+        self.assembled = self._matrix.with_values(values)
         return self._pool.factor(self._projection(values), many=many or self._is_thin)
 
     def _reduced_residual(self) -> Array:
@@ -239,5 +249,5 @@ class SteadyProblem:
 
     def _is_round_off(self, residual: Array) -> bool:
         """Whether the residual is as small as the cancellation in its terms allows."""
-        terms = self.prolongation.transpose(abs(self._assembled) @ np.abs(self.state.x.array))
+        terms = self.prolongation.transpose(abs(self.assembled) @ np.abs(self.state.x.array))
         return self._dot(residual, residual) <= 1e-28 * self._dot(terms, terms)

@@ -149,6 +149,7 @@ class TransferredModel(Model):
             inner,
             jvp=lambda block: inner.jvp(self._to_model(block)),
             vjp=lambda block: self._from_model(inner.vjp(block)),
+            matrices=None,
         )
 
     def _to_model(self, block: Array) -> Array:
