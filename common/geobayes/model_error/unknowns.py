@@ -20,12 +20,15 @@ class Noise:
         length: Of its correlation, in m.
         time: Likewise, in the unit of time.
         estimated: Those of "sd", "length" and "time" that are not known.
+        apart: The outputs in another unit than the rest, such as a thickness among velocities.
+            Their sd is stated, and they have no discrepancy.
     """
 
     sd: Array
     length: float | None = None
     time: float | None = None
     estimated: frozenset[str] = frozenset()
+    apart: Mask | None = None
 
 
 @dataclass(frozen=True)
