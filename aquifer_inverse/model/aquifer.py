@@ -85,6 +85,12 @@ class Aquifer:
         ]
         return sum(self.terms.values(), ufl.Form(tagged))
 
+    @property
+    def has_uncertain_far_field(self) -> bool:
+        """Whether a parameter sets the heads that are held far away. Only the series allow it."""
+        is_uncertain = any(p.function is self.initial_head for p in self.parameters)
+        return is_uncertain and FAR_FIELD in self.forcing.fixed_dofs
+
     def assign(self, parameters: Array) -> None:
         assign(self.parameters, self.layout.split(parameters))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,6 +19,7 @@ from aquifer_inverse.model.site import Site
 from aquifer_inverse.model.stepping import SteppingMethod
 from geobayes import Evolution, Gaussian, Layout, Linearization, Part, Stream
 from geobayes.arrays import Array
+from geobayes.model import SparseJacobian
 from geobayes.parallel.layout import own_slice
 
 
@@ -53,6 +55,7 @@ class AquiferModel(Evolution):
         self.layout, self.aquifer, self._typical = layout, Aquifer(site, layout), typical
         self._matrices = Matrices.of(self.aquifer) if fast_path else None
         self.has_fast_path = self._matrices is not None
+        self.is_sparse = site.steady and not self.aquifer.has_uncertain_far_field
         self._observe(sensors)
 
     def observing(self, sensors: Sensors) -> AquiferModel:
@@ -67,8 +70,16 @@ class AquiferModel(Evolution):
         return self.method.predict(parameters) + self.observation.offsets
 
     def linearize(self, parameters: Array) -> Linearization:
-        linearization = self.method.linearize(parameters)
-        return replace(linearization, value=linearization.value + self.observation.offsets)
+        inner, parameters = self.method.linearize(parameters), parameters.copy()
+
+        def matrices() -> SparseJacobian:
+            # The series hold no such matrices, so they come from the general path.
+            of_residual = inner.matrices or self._stepping().linearize(parameters).matrices
+            assert of_residual is not None
+            return of_residual()
+
+        value = inner.value + self.observation.offsets
+        return replace(inner, value=value, matrices=matrices if self.is_sparse else None)
 
     def initial_state(self, parameters: Array) -> Array:
         states = [self.method.initial_state(vector) for vector in parameters]
@@ -113,10 +124,11 @@ class AquiferModel(Evolution):
             sensors.places,
             len(sensors.time),
         )
+        self._stepping = functools.cache(
+            functools.partial(SteppingMethod, aquifer, self.observation, self._typical)
+        )
         self.method: Method = (
-            SeriesMethod(self._matrices, self.observation)
-            if self._matrices
-            else SteppingMethod(aquifer, self.observation, self._typical)
+            SeriesMethod(self._matrices, self.observation) if self._matrices else self._stepping()
         )
         names = ["head", *(f"change in test {test}" for test in site.tests)]
         size, points = site.elements.size, site.elements.points

@@ -11,10 +11,11 @@ from aquifer_inverse.model.aquifer import Aquifer
 from aquifer_inverse.model.forcing import FOR_EVER
 from aquifer_inverse.model.method import Method
 from aquifer_inverse.model.sensors import Observation
-from aquifer_inverse.model.site import FAR_FIELD, changes
+from aquifer_inverse.model.site import changes
 from geobayes import InputError, Linearization, SolveError
 from geobayes.arrays import Array
 from geobayes.fem import Constraints, Schedule, TransientProblem, time_steps
+from geobayes.model import SparseJacobian
 
 
 class SteppingMethod(Method):
@@ -42,10 +43,12 @@ class SteppingMethod(Method):
 
     def linearize(self, parameters: Array) -> Linearization:
         parts = [problem.linearize(parameters) for problem in self._read]
+        each = [part.matrices for part in parts if part.matrices]  # none, unless it is steady
         return Linearization(
             self._unsorted(sum(part.value for part in parts)),
             jvp=lambda block: self._unsorted(sum(part.jvp(block) for part in parts)),
             vjp=lambda block: np.sum([part.vjp(block[:, self._order]) for part in parts], axis=0),
+            matrices=(lambda: _summed([matrices() for matrices in each])) if each else None,
         )
 
     def initial_state(self, parameters: Array) -> Array:
@@ -119,13 +122,13 @@ class SteppingMethod(Method):
             time=aquifer.time,
             schedules=list(self._schedules(run)),
             typical=self._typical,
+            steps=[] if aquifer.site.steady else None,
         )
 
     def _constraints(self) -> Constraints:
         """The far field keeps its initial head. Schedules give the other fixed heads."""
         aquifer, numbers = self.aquifer, self.aquifer.spaces.dofs.numbers
-        is_uncertain = any(p.function is aquifer.initial_head for p in aquifer.parameters)
-        if is_uncertain and FAR_FIELD in aquifer.forcing.fixed_dofs:
+        if aquifer.has_uncertain_far_field:
             raise InputError(
                 "initial_head: can be uncertain in an unbounded aquifer only if its equation is "
                 "linear. Give the aquifer an outline, or the initial head a value."
@@ -162,6 +165,17 @@ class SteppingMethod(Method):
                 yield Schedule("load", *steps, load.indices, load.data)
         for value in aquifer.boundary_values.values():  # one that is always zero has no pattern
             yield Schedule(value, [FOR_EVER], [0.0])
+
+
+def _summed(runs: list[SparseJacobian]) -> SparseJacobian:
+    """The sum of the runs' Jacobians. Its state holds the heads of each run in turn."""
+    return SparseJacobian(
+        sparse.block_diag([run.operator for run in runs], format="csr"),
+        sparse.vstack([run.forcing for run in runs], format="csr"),
+        sparse.hstack([run.readings for run in runs], format="csr"),
+        runs[0].direct,  # zero in all, since only heads are read
+        np.vstack([run.places for run in runs]),
+    )
 
 
 def _as_runs(heads: Array) -> Array:

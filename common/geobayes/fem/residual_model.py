@@ -95,6 +95,12 @@ class ResidualModel(Model):
             self.observe_state(), jvp, vjp, rough, matrices if self.is_sparse else None
         )
 
+    def matrices_at_state(self) -> SparseJacobian:
+        """Returns J, with the state and the parameters as they stand. Nothing is solved."""
+        prolongation = self.problem.prolongation.matrix
+        blocks, sensors = self._forcing_blocks(prolongation), self.observation @ prolongation
+        return self._matrices(self.problem.assemble_jacobian(), blocks, sensors)
+
     def _matrices(
         self, assembled: sparse.csr_array, blocks: _Blocks, sensors: sparse.csr_array
     ) -> SparseJacobian:

@@ -6,6 +6,7 @@ import dolfinx
 import numpy as np
 import ufl
 from mpi4py import MPI
+from scipy import sparse
 
 from geobayes.arrays import Array
 from geobayes.errors import SolveError
@@ -229,6 +230,10 @@ class SteadyProblem:
         values = self._matrix.values()
         self.assembled = self._matrix.with_values(values)
         return self._pool.factor(self._projection(values), many=many or self._is_thin)
+
+    def assemble_jacobian(self) -> sparse.csr_array:
+        """Returns the Jacobian at the state, over this rank's cells and dofs."""
+        return self._matrix.assemble()
 
     def _reduced_residual(self) -> Array:
         return self.prolongation.transpose(self._vector.assemble() - self.load)

@@ -29,6 +29,7 @@ from geobayes.fem.residual_model import ResidualModel
 from geobayes.fem.schedule import Schedule, Timetable
 from geobayes.fem.solver import Factor, MatrixKind
 from geobayes.fem.steady import SteadyProblem
+from geobayes.model import SparseJacobian
 
 ORDER = 3
 GAMMA = 0.4358665215084590  # the root of 6 x^3 - 18 x^2 + 9 x - 1 that makes it A-stable
@@ -107,6 +108,11 @@ class Stepper:
         step = Step(time, time, [guess])
         step.values.append(self._solve_stage(step, 0))
         return step
+
+    def matrices(self, settled: Step) -> SparseJacobian:
+        """The Jacobian of the readings of a steady state, which `settle` gave."""
+        self._enter(settled, 0, settled.values[-1])
+        return self.model.matrices_at_state()
 
     def march(self, values: Array, times: Sequence[float]) -> Iterator[Step]:
         """A step from each time to the next; or several, where Newton's method needs them."""

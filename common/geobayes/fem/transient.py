@@ -23,7 +23,7 @@ from geobayes.fem.parameter import Parameter
 from geobayes.fem.schedule import Schedule
 from geobayes.fem.solver import MatrixKind
 from geobayes.fem.stepper import ORDER, Step, Stepper
-from geobayes.model import Linearization
+from geobayes.model import Linearization, SparseJacobian
 from geobayes.parallel.layout import Layout, sum_over
 
 TOLERANCE = 1e-4
@@ -101,6 +101,8 @@ class TransientProblem(Evolution):
             residual, state, rate, constraints, kind, parameters, observation, time, schedules
         )
         self.layout = self._stepper.model.layout
+        is_steady = balanced and bool((self.times == start).all())
+        self.is_sparse = is_steady and self._stepper.model.is_sparse
         self._initial_parameters = [p for p in parameters if p.function is initial]
         self._observation = observation
         self._free, self._prolongation = constraints.free_dofs, self._stepper.problem.prolongation
@@ -182,7 +184,12 @@ class TransientProblem(Evolution):
             weights += block[:, rows] @ self._observation[rows]
             return gradient + self._first_gradient(beginning, weights)
 
-        return Linearization(sum_over(self.layout.comm, value), jvp, vjp)
+        def matrices() -> SparseJacobian:
+            stepper.assign(parameters, self.start)
+            return stepper.matrices(beginning)
+
+        value = sum_over(self.layout.comm, value)
+        return Linearization(value, jvp, vjp, matrices=matrices if self.is_sparse else None)
 
     def _backward(self, values: Array, times: list[float]) -> Iterator[Step]:
         """The steps between these times, last first."""
