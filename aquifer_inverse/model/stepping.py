@@ -175,6 +175,7 @@ def _summed(runs: list[SparseJacobian]) -> SparseJacobian:
         sparse.hstack([run.readings for run in runs], format="csr"),
         runs[0].direct,  # zero in all, since only heads are read
         np.vstack([run.places for run in runs]),
+        runs[0].factorise,
     )
 
 

@@ -8,7 +8,7 @@ from scipy.sparse.linalg import spsolve_triangular
 
 from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError
-from geobayes.gaussian import Diagonal, Gaussian
+from geobayes.gaussian import Diagonal, Gaussian, SparseForm
 from geobayes.parallel.streams import Stream
 
 NEIGHBOURS = 24  # earlier readings that each one is conditioned on; the cost grows as their cube
@@ -58,6 +58,9 @@ class Correlated(Gaussian):
 
     def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
         return self._colour(stream.normal(members, slice(0, self.layout.size)))
+
+    def sparse_form(self) -> SparseForm:
+        return SparseForm.whitened_by(self._whitener)
 
     def _colour(self, white: Array) -> Array:
         return spsolve_triangular(self._whitener, white.T, lower=True).T

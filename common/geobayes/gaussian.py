@@ -4,16 +4,36 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from mpi4py import MPI
 from numpy.typing import ArrayLike
-from scipy import linalg
+from scipy import linalg, sparse
 
 from geobayes.arrays import Array
 from geobayes.errors import InputError
 from geobayes.parallel.layout import Layout, Part, own_slice
 from geobayes.parallel.streams import Stream
+
+
+@dataclass(frozen=True)
+class SparseForm:
+    """A Gaussian's deviations as `root`^-1 e, where e has the covariance `mass`.
+
+    The matrices are whole on every rank. For noise, `root` is triangular and `mass` diagonal.
+
+    Attributes:
+        shared: Pairs of a matrix and a Gaussian. Each adds that matrix times a deviation.
+    """
+
+    root: sparse.csr_array
+    mass: sparse.csr_array
+    shared: tuple[tuple[sparse.csr_array, Gaussian], ...] = ()
+
+    @classmethod
+    def whitened_by(cls, root: sparse.sparray) -> SparseForm:
+        return cls(sparse.csr_array(root), sparse.eye_array(root.shape[0], format="csr"))
 
 
 class Gaussian(ABC):
@@ -69,6 +89,12 @@ class Gaussian(ABC):
             return block / self.sd()
         root = linalg.cholesky(self.covariance(np.eye(self.layout.size)), lower=True)
         return linalg.solve_triangular(root, block.T, lower=True).T
+
+    def sparse_form(self) -> SparseForm | None:
+        """Returns C as sparse matrices, which the solver "sparse" needs; or None if it has none."""
+        if self.is_white:
+            return SparseForm.whitened_by(sparse.diags_array(1 / self.layout.gather(self.sd())))
+        return None
 
     def scaled(self, factor: float) -> Gaussian:
         """Returns a Gaussian with the same mean, and `factor` times the covariance."""
@@ -192,6 +218,13 @@ class Independent(Gaussian):
     def variance(self) -> Array:
         return np.hstack([factor.variance() for factor in self.factors])
 
+    def sparse_form(self) -> SparseForm | None:
+        forms = [form for f in self.factors if (form := f.sparse_form()) and not form.shared]
+        if len(forms) < len(self.factors):
+            return None
+        roots, masses = [form.root for form in forms], [form.mass for form in forms]
+        return SparseForm(sparse.block_diag(roots, "csr"), sparse.block_diag(masses, "csr"))
+
     def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
         return np.hstack(
             [f.deviations(stream.child(f.layout.parts[0].name), members) for f in self.factors]
@@ -249,6 +282,16 @@ class LowRankUpdate(Gaussian):
         along = self.layout.inner(draws, self.duals)
         return draws + (along * (np.sqrt(self._ratios) - 1)) @ self.directions
 
+    def sparse_form(self) -> SparseForm | None:
+        form = self._base.sparse_form()
+        if form is None or len(self._ratios) == 0:
+            return form
+        if (self._ratios < 1).any():
+            return None
+        patterns = self.layout.gather(self.directions).T * np.sqrt(self._ratios - 1)
+        weights = Diagonal(np.zeros(len(self._ratios)), 1.0)
+        return replace(form, shared=(*form.shared, (sparse.csr_array(patterns), weights)))
+
     def partway(self, power: float) -> LowRankUpdate:
         """If this law is `base` times a Gaussian likelihood: `base` times that to this power."""
         ratios = 1 / (1 + power * (1 / self._ratios - 1))
@@ -293,6 +336,12 @@ class _Scaled(Gaussian):
 
     def variance(self) -> Array:
         return self._base.variance() * self._factor
+
+    def sparse_form(self) -> SparseForm | None:
+        if (form := self._base.sparse_form()) is None:
+            return None
+        shared = tuple((matrix, law.scaled(self._factor)) for matrix, law in form.shared)
+        return SparseForm(form.root, form.mass * self._factor, shared)
 
     def deviations(self, stream: Stream, members: Sequence[int]) -> Array:
         return self._base.deviations(stream, members) * np.sqrt(self._factor)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +16,18 @@ from scipy import sparse
 from geobayes.arrays import Array
 from geobayes.errors import SolveError
 from geobayes.parallel.layout import Layout
+
+
+class SymmetricFactor(Protocol):
+    """A factored symmetric matrix. Its vectors are whole on every rank."""
+
+    def solve(self, block: Array) -> Array:
+        """The inverse times each row."""
+
+    def log_determinant(self) -> float:
+        """Of the determinant's absolute value."""
+
+    def inverse_diagonal(self) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,7 @@ class SparseJacobian:
         readings: The derivative of the data by the state.
         direct: That of the data by the parameters, with the state held.
         places: A row of coordinates for each unknown of the state, as for the parts of a layout.
+        factorise: Factors a symmetric matrix, given it and the place of each of its unknowns.
     """
 
     operator: sparse.csr_array
@@ -36,6 +50,7 @@ class SparseJacobian:
     readings: sparse.csr_array
     direct: sparse.csr_array
     places: Array
+    factorise: Callable[[sparse.csr_array, Array], SymmetricFactor]
 
     def then(self, matrix: sparse.sparray, direct: sparse.sparray | None = None) -> SparseJacobian:
         """Returns `matrix` J + `direct`."""
@@ -62,6 +77,8 @@ class Linearization:
         is_rough: Whether it came from an early stop in `Model.linearize_roughly`.
         matrices: Makes J as a `SparseJacobian`, if the model `is_sparse`. All ranks of a group
             call it together.
+        simplified: A cheaper linearisation that is near this one. Its `matrices` stand in for
+            this one's.
     """
 
     value: Array
@@ -69,6 +86,7 @@ class Linearization:
     vjp: Callable[[Array], Array]
     is_rough: bool = False
     matrices: Callable[[], SparseJacobian] | None = None
+    simplified: Linearization | None = None
 
 
 class Model(ABC):

@@ -83,4 +83,5 @@ class PartialModel(Model):
             jvp=lambda block: resized(inner.jvp(self.whole(block, 0.0)), self.data_size),
             vjp=lambda block: self.own(inner.vjp(resized(block, self._model.data_size))),
             matrices=matrices if inner.matrices else None,
+            simplified=inner.simplified and self.chained(inner.simplified),
         )

@@ -44,8 +44,9 @@ def inverse_diagonal(
 ) -> NDArray:
     """The whole diagonal, on every rank, of the inverse of the sum of the ranks' `matrix`.
 
-    Each is symmetric, and real or complex. The sum needs no pivoting, and `points` locates its
-    rows. Rows that several ranks fill are treated as dense, so they must be few: see `own_region`.
+    Each is symmetric, and real or complex. `points` locates the rows, and pivots are sought only
+    among the rows at one place. Rows at NaN, and those that several ranks fill, are treated as
+    dense, so they must be few: see `own_region`.
     """
     private = comm.Dup()  # no other message of the job can be mistaken for ours
     tree = _Dissection(matrix, points, private)
@@ -84,7 +85,15 @@ class _Dissection:
     """This rank's part of the tree."""
 
     def __init__(self, matrix: sparse.csr_array, points: Array, comm: MPI.Intracomm) -> None:
-        self._matrix, self._points, self._comm = matrix, points, comm
+        self._matrix, self._comm = matrix, comm
+        self._is_placed = ~np.isnan(points[:, 0])
+        self._site = np.zeros(len(points), int)  # rows at one place are eliminated together
+        placed = points[self._is_placed] - points[self._is_placed][:1]
+        size = np.ptp(placed, axis=0).max(initial=0.0) if len(placed) > 1 else 1.0
+        sites, self._site[self._is_placed] = np.unique(
+            (placed / (size or 1.0)).round(10), axis=0, return_inverse=True
+        )
+        self._points = sites[self._site]
         self._marked = np.zeros(len(points), bool)
         self._eliminated = np.zeros(len(points), bool)
         self._place = np.empty(len(points), np.int32)
@@ -99,9 +108,11 @@ class _Dissection:
         comm.Allreduce(MPI.IN_PLACE, first, op=MPI.MIN)
         comm.Allreduce(MPI.IN_PLACE, last, op=MPI.MAX)
 
-        top = self._eliminate(np.flatnonzero(is_ours & (first == last)))
+        top = self._eliminate(np.flatnonzero(is_ours & (first == last) & self._is_placed))
+        dense = np.flatnonzero(is_ours & (first == last) & ~self._is_placed)
         shared = np.flatnonzero(is_ours & (first < last))
-        top = self._join(shared[:0], shared, [top], matrix[shared][:, shared].toarray())
+        rest = np.concatenate([dense, shared])
+        top = self._join(dense, shared, [top], matrix[rest][:, rest].toarray())
         for stride in _strides(comm):
             if comm.rank & stride:
                 comm.send((top.later, top.complement), comm.rank - stride)
@@ -178,15 +189,18 @@ class _Dissection:
 
     def _bisect(self, nodes: Indices) -> tuple[Indices, list[Indices]]:
         """The smallest of the separators across each axis, and the halves that it keeps apart."""
-        if len(nodes) <= _LEAF_SIZE:
+        if len(nodes) <= _LEAF_SIZE or np.ptp(self._site[nodes]) == 0:
             return nodes, []
         options = []
         for coordinate in self._points[nodes].T:
-            first, second = np.array_split(nodes[np.argsort(coordinate, kind="stable")], 2)
+            ordered = nodes[np.lexsort([self._site[nodes], coordinate])]
+            site = np.cumsum(np.diff(self._site[ordered], prepend=-1) != 0) - 1
+            count = np.searchsorted(site, (site[-1] + 1) // 2)
+            first, second = ordered[:count], ordered[count:]
             row, stored = self._entries(first)
             self._marked[second] = True
             crosses = self._marked[self._matrix.indices[stored]]
             self._marked[second] = False
-            touching = np.bincount(row[crosses], minlength=len(first)) > 0
+            touching = np.bincount(site[row[crosses]], minlength=site[-1])[site[:count]] > 0
             options.append((first[touching], [first[~touching], second]))
         return min(options, key=lambda option: len(option[0]))

@@ -14,10 +14,10 @@ from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError
 from geobayes.fem.inverse_diagonal import inverse_diagonal, own_region
 from geobayes.fem.solver import Factor, PetscSolver, SolverPool, pattern_matrix
-from geobayes.gaussian import Gaussian
+from geobayes.gaussian import Gaussian, SparseForm
 from geobayes.mesh.nodes import NodeMesh, sum_blocks
 from geobayes.parallel.layout import Layout, Part, own_slice, slice_bounds, sum_over
-from geobayes.parallel.prolongation import Prolongation
+from geobayes.parallel.prolongation import Prolongation, selection
 from geobayes.parallel.streams import Stream
 
 # The Robin term sqrt(gamma delta) / 1.42 keeps the variance level near a straight edge.
@@ -168,6 +168,14 @@ class _EllipticField(Gaussian):
             white = stream.normal(members[few], places)
             draws[few] = self._operator_solver.solve(self._mass_root.transpose(white))
         return self._scale * draws
+
+    def sparse_form(self) -> SparseForm:
+        def whole(rows: Prolongation) -> sparse.csr_array:
+            own = rows.matrix @ selection(rows.columns, rows.size)
+            return sparse.vstack(rows.comm.allgather(own), "csr")
+
+        unscaled = sparse.diags_array(1 / self.layout.gather(self._scale))
+        return SparseForm(whole(self._operator) @ unscaled, whole(self._mass))
 
     @cached_property
     def _mass_root(self) -> Prolongation:

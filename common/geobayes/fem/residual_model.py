@@ -14,6 +14,7 @@ from geobayes.arrays import Array
 from geobayes.fem.forms import LocalMatrix
 from geobayes.fem.parameter import Parameter, assign
 from geobayes.fem.steady import SteadyProblem
+from geobayes.fem.symmetric import IndefiniteFactor
 from geobayes.model import Linearization, Model, SparseJacobian
 from geobayes.parallel.layout import Layout, sum_over
 from geobayes.parallel.prolongation import read_rows, selection
@@ -117,7 +118,8 @@ class ResidualModel(Model):
         terms = to_dofs.T @ assembled @ to_dofs, sparse.hstack([*columns.values()]), sensors @ own
         operator, forcing, readings = (sparse.csr_array(comm.allreduce(term)) for term in terms)
         direct = sparse.csr_array((self.data_size, self.layout.size))
-        return SparseJacobian(operator, forcing, readings, direct, self.problem.places)
+        factorise = functools.partial(IndefiniteFactor, comm)
+        return SparseJacobian(operator, forcing, readings, direct, self.problem.places, factorise)
 
     def forcing(
         self, prolongation: sparse.csr_array

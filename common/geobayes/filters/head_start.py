@@ -14,7 +14,7 @@ import numpy as np
 from geobayes.arrays import Array
 from geobayes.errors import SolveError
 from geobayes.gaussian import Gaussian, LowRankUpdate
-from geobayes.inference.laplace import laplace
+from geobayes.inference.laplace import choose_solver, laplace
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
@@ -37,7 +37,8 @@ def head_start(posterior: Posterior, groups: Groups, stream: Stream) -> tuple[Ga
         return prior, 0.0
     untempered = Posterior(posterior.model, prior, posterior.tempered_noise, posterior.data)
     try:
-        fit = laplace(untempered, groups, tolerance=1e-2, stream=stream)
+        solver = choose_solver(len(posterior.data), prior.layout.size)  # one with eigenpairs
+        fit = laplace(untempered, groups, solver=solver, tolerance=1e-2, stream=stream)
     except SolveError:
         return prior, 0.0
     if groups.agree(untempered.misfit(fit.fitted) > MAX_MISFIT_SHARE * misfit):

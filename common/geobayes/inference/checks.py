@@ -70,11 +70,13 @@ def prior_conflict(
         np.sqrt(layout.dot(departures[p.name], departures[p.name]) / p.size) for p in layout.parts
     )
     passed = worst < MAX_CONFLICT
-    if fit is not None and len(fit.eigenvalues):
+    if fit is not None and (len(fit.eigenvalues) or fit.hessian):
         # The MAP's squared prior norm is a weighted sum of chi-squares (Laurent and Massart 2000).
         shares = fit.eigenvalues / (1 + fit.eigenvalues)
+        # No share is over 1, which bounds these where they are not known.
+        squares, largest = (fit.resolved, 1.0) if fit.hessian else (shares @ shares, shares.max())
         level = -np.log(UNLIKELY)
-        limit = shares.sum() + 2 * np.sqrt(level * shares @ shares) + 2 * level * shares.max()
+        limit = fit.resolved + 2 * np.sqrt(level * squares) + 2 * level * largest
         passed &= posterior.prior_weight * posterior.prior_distance(law.mean) < limit
     return Check(float(worst), bool(passed))
 

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from geobayes.arrays import Array
 from geobayes.errors import SolveError
-from geobayes.inference.hessian import BLOCK, Hessian, Spectrum
+from geobayes.inference.hessian import BLOCK, LowRankHessian, Spectrum
 from geobayes.model import Linearization
 from geobayes.parallel.streams import Stream
 
@@ -17,7 +17,7 @@ LEFT_OUT_AT_FIRST, MAX_LEFT_OUT = 0.25, 1.0
 PROBES = 2  # random combinations of the data that estimate that sum, at one adjoint solve each
 
 
-class DataSpaceHessian(Hessian):
+class DataSpaceHessian(LowRankHessian):
     """H^-1 = C - C J' (N + J C J')^-1 J C, where the inverse has the size of the data.
 
     This is the Woodbury identity (Tarantola 2005, chapter 3). `_jc` holds J C, and `_jcj` J C J'.

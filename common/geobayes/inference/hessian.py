@@ -67,6 +67,10 @@ class Hessian(ABC):
     def solve(self, vector: Array, accuracy: float, damping: float) -> Array:
         """H^-1 vector, to a relative `accuracy`, with C^-1 counted `damping` times in H."""
 
+
+class LowRankHessian(Hessian):
+    """One whose covariance is the prior's, narrowed along some directions."""
+
     @abstractmethod
     def spectrum(self, stream: Stream) -> Spectrum:
         """The eigenpairs that matter. `stream` keys any random probes."""

@@ -27,6 +27,7 @@ class MapEstimate:
     parameters: Array
     fitted: Array  # the model's value there
     hessian: Hessian
+    hessian_point: Array  # where that was made: at most a last, short step away
     converged: bool
     costs: list[float]  # at the start, and after each step
 
@@ -119,8 +120,9 @@ def find_map(
     if distance <= tolerance:  # so short a step needs no solve of the model
         parameters = parameters + step.move
         fitted = fitted + point.linearization.jvp(step.move[None])[0]
+    converged = bool(distance <= tolerance or is_stuck)
     return MapEstimate(
-        parameters, groups.agree(fitted), hessian, bool(distance <= tolerance or is_stuck), costs
+        parameters, groups.agree(fitted), hessian, point.parameters, converged, costs
     )
 
 

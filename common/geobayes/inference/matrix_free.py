@@ -7,7 +7,7 @@ from scipy import linalg
 
 from geobayes.arrays import Array
 from geobayes.inference.data_space import DataSpaceHessian
-from geobayes.inference.hessian import BLOCK, Hessian, Spectrum
+from geobayes.inference.hessian import BLOCK, LowRankHessian, Spectrum
 from geobayes.model import Linearization
 from geobayes.parallel.streams import Stream
 
@@ -21,7 +21,7 @@ NEGLIGIBLE_EIGENVALUE = 1e-3
 GIVE_UP, MAX_DATA, MAX_ENTRIES = 0.5, 3000, 2e7  # 160 MB
 
 
-class MatrixFreeHessian(Hessian):
+class MatrixFreeHessian(LowRankHessian):
     """Newton-CG steps and a randomised low-rank spectrum. The steps form no matrix.
 
     The approach is that of Bui-Thanh et al. (2013), with the adaptive range finder of Halko et al.

@@ -150,6 +150,7 @@ class TransferredModel(Model):
             jvp=lambda block: inner.jvp(self._to_model(block)),
             vjp=lambda block: self._from_model(inner.vjp(block)),
             matrices=None,
+            simplified=None,
         )
 
     def _to_model(self, block: Array) -> Array:

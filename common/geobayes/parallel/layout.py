@@ -119,12 +119,15 @@ class Layout:
 
     def places(self, dimension: int) -> Array:
         """Returns `dimension` coordinates for each of this rank's entries; NaN if it has none."""
-        nowhere = [np.full((part.size, dimension), np.nan) for part in self.parts]
+        return self.local(self.whole_places(dimension).T).T
+
+    def whole_places(self, dimension: int) -> Array:
+        """As `places`, for a whole vector. Any further coordinates are dropped."""
         whole = [
-            n if p.coordinates is None else p.coordinates
-            for p, n in zip(self.parts, nowhere, strict=True)
+            np.full((p.size, dimension), np.nan) if p.coordinates is None else p.coordinates
+            for p in self.parts
         ]
-        return self.local(np.vstack([np.empty((0, dimension)), *whole]).T).T
+        return np.vstack([np.empty((0, dimension)), *(places[:, :dimension] for places in whole)])
 
     def gather(self, block: Array) -> Array:
         """The inverse of `local`: returns whole vectors on every rank, from the shares `block`."""

@@ -18,23 +18,25 @@ if TYPE_CHECKING:
 
 def search_chart(laplace: Laplace) -> Chart:
     def draw(figure: Figure) -> None:
-        left, right = figure.subplots(1, 2)
-        shown = laplace.eigenvalues[laplace.eigenvalues > 1e-3]
-        left.plot(np.arange(len(shown)) + 1, shown, ".", color=BLUE)
-        left.axhline(1, color=GREY, linestyle="--", linewidth=1)
-        left.set(xlabel="direction", ylabel="eigenvalue", yscale="log")
+        *spectrum, right = figure.subplots(1, 1 if laplace.hessian else 2, squeeze=False)[0]
+        for left in spectrum:
+            shown = laplace.eigenvalues[laplace.eigenvalues > 1e-3]
+            left.plot(np.arange(len(shown)) + 1, shown, ".", color=BLUE)
+            left.axhline(1, color=GREY, linestyle="--", linewidth=1)
+            left.set(xlabel="direction", ylabel="eigenvalue", yscale="log")
         right.plot(np.maximum(laplace.costs, 1e-12), ".-", color=BLUE)
         right.set(xlabel="step", ylabel="cost", yscale="log")
-        for axes in (left, right):
+        for axes in (*spectrum, right):
             axes.locator_params(axis="x", integer=True)
 
-    return Chart(
-        "Spectrum and convergence",
+    cost = "cost on the way to the most probable point (MAP). It jumps when the errors are learnt."
+    if laplace.hessian:
+        return Chart("Convergence", f"The {cost}", draw, height=2.6)
+    caption = (
         "Left: in directions with an eigenvalue above 1, the data say more than the prior. "
-        "Right: the cost on the way to the most probable point (MAP).",
-        draw,
-        height=2.6,
+        f"Right: the {cost}"
     )
+    return Chart("Spectrum and convergence", caption, draw, height=2.6)
 
 
 def steps_chart(result: Assimilation) -> Chart:
