@@ -1,6 +1,7 @@
-"""Stokes flow of ice along a flowline or in 3-D, for inferring its basal sliding."""
+"""The flow of ice along a flowline or in 3-D, for inferring its basal sliding."""
 
 from icesheet_inverse.case.survey import Survey
+from icesheet_inverse.model.depth_integrated import DepthIntegrated
 from icesheet_inverse.model.ends import Speed, Velocity, WaterLevel
 from icesheet_inverse.model.flotation import Flotation
 from icesheet_inverse.model.flowline import Flowline
@@ -10,6 +11,7 @@ from icesheet_inverse.model.sensors import Sensors
 from icesheet_inverse.model.volume import Volume
 
 __all__ = [
+    "DepthIntegrated",
     "Flotation",
     "Flowline",
     "Glacier",

@@ -3,12 +3,14 @@
     -div(2 eta D - p I) = rho g,    div u = 0,    D = sym grad u
 
 The laws come first. A Glacier takes one for sliding and one for flow as arguments. Each term after
-them returns its integrand in the weak form, with test functions v and q.
+them returns its integrand in the weak form, with test functions v and q. Those of depth-integrated
+flow come last.
 """
 
 import functools
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import ufl
@@ -130,7 +132,12 @@ def strain_rate(u: Expr) -> Expr:
 
 
 def effective_strain_rate(u: Expr) -> Expr:
-    return ufl.sqrt(ufl.inner(strain_rate(u), strain_rate(u)) / 2 + FLOOR)
+    return invariant(strain_rate(u))
+
+
+def invariant(rate: Expr) -> Expr:
+    """e = sqrt(D:D / 2) of a strain rate D, kept just above zero."""
+    return ufl.sqrt(ufl.inner(rate, rate) / 2 + FLOOR)
 
 
 def internal_stress(u: Expr, p: Expr, v: Expr, eta: Expr) -> Expr:
@@ -188,3 +195,80 @@ def wall_drag(u: Expr, v: Expr, width: Expr, viscosity: Callable[[Expr], Expr]) 
 def hydrostatic_load(v: Expr, density: Expr, level: Expr, z: Expr, normal: Expr) -> Expr:
     """The pressure on a face of ice or water that stands up to `level` beyond it."""
     return density * GRAVITY * ufl.max_value(level - z, 0) * ufl.dot(v, normal)
+
+
+# Depth-integrated flow (Dias dos Santos, Morlighem and Brinkerhoff, 2022, The Cryosphere 16, 179).
+# Vectors are horizontal, and fields depend on x and y alone. With the depth as a share zeta of the
+# thickness, the velocity is u = u_b + u_s (1 - zeta^(n+1)): sliding, plus the shear of a slab.
+
+
+def shear_profile[T: (Expr, Array)](zeta: T, n: Expr | float) -> T:
+    """The share of u_s that the ice has at this depth."""
+    return 1 - zeta ** (n + 1)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A velocity, or a test function, through the thickness.
+
+    Attributes:
+        sliding: u_b, the velocity of the base, in m/a.
+        shear: u_s, by which the surface is faster.
+        surface: Its elevation s, in m.
+        thickness: H, in m.
+        n: The exponent of the profile.
+    """
+
+    sliding: Expr
+    shear: Expr
+    surface: Expr
+    thickness: Expr
+    n: Expr | float
+
+    def at(self, zeta: Expr | float) -> Expr:
+        return self.sliding + shear_profile(zeta, self.n) * self.shear
+
+    def strain_rate(self, zeta: float) -> Expr:
+        """Blatter and Pattyn's D, in 1/a: w changes only with z, and so that div u = 0."""
+        by_z = (self.n + 1) * zeta**self.n * self.shear / self.thickness
+        # A gradient along a layer has a part that is due to the layer's slope.
+        along = ufl.grad(self.sliding) + shear_profile(zeta, self.n) * ufl.grad(self.shear)
+        slope = ufl.grad(self.surface) - zeta * ufl.grad(self.thickness)
+        level, axes = ufl.sym(along - ufl.outer(by_z, slope)), range(len(by_z))
+        rows = [[*(level[i, j] for j in axes), by_z[i] / 2] for i in axes]
+        return ufl.as_matrix([*rows, [*(by_z[j] / 2 for j in axes), -ufl.tr(level)]])
+
+    def along_base(self) -> tuple[Expr, Expr]:
+        """The sliding velocity with its vertical part; and the base's area over that on the map."""
+        slope = ufl.grad(self.surface) - ufl.grad(self.thickness)
+        velocity = ufl.as_vector([*self.sliding, ufl.dot(self.sliding, slope)])
+        return velocity, ufl.sqrt(1 + ufl.dot(slope, slope))
+
+
+def layer_stress(u: Column, v: Column, zeta: float, viscosity: Callable[[Expr], Expr]) -> Expr:
+    """2 eta D(u) : D(v), for each m^3 at this depth."""
+    rate = u.strain_rate(zeta)
+    return 2 * viscosity(invariant(rate)) * ufl.inner(rate, v.strain_rate(zeta))
+
+
+def driving_force(v: Column, zeta: float, density: Expr) -> Expr:
+    """rho g grad(s) . v, for each m^3: the gradient of the pressure of the ice above."""
+    return density * GRAVITY * ufl.dot(ufl.grad(v.surface), v.at(zeta))
+
+
+def column_drag(u: Column, v: Column, law: SlidingLaw, beta: Expr) -> Expr:
+    """As `basal_drag`, but for each m^2 of the map."""
+    sliding, area = u.along_base()
+    return drag_over_speed(law, sliding, beta) * ufl.dot(sliding, v.along_base()[0]) * area
+
+
+def face_load(v: Column, share: float, density: Expr, level: Expr, normal: Expr) -> Expr:
+    """`hydrostatic_load` at this share of the way down a face's wet part, times that part's height.
+
+    Its mean over the shares from 0 to 1 is the load on each metre of the face's length.
+    """
+    base = v.surface - v.thickness
+    wet = ufl.max_value(ufl.min_value(level, v.surface) - base, 0)
+    z = base + (1 - share) * wet
+    zeta = 1 - (1 - share) * wet / (v.thickness + FLOOR)  # a face may thin to nothing
+    return wet * hydrostatic_load(v.at(zeta), density, level, z, normal)

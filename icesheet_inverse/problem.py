@@ -18,16 +18,15 @@ from geobayes.case.outputs import Outputs, Relative
 from geobayes.case.readings import Readings
 from geobayes.case.schema import load_case
 from geobayes.case.uncertainty import Quantity
-from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem, Purpose
 from geobayes.errors import blaming
-from geobayes.model_error.linearised import MAX_COMBINATIONS
 from geobayes.model_error.points import rms
 from geobayes.report.advice import Suspects
 from geobayes.report.estimate import Estimate
 from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
 from geobayes.report.predictions import add_values
+from icesheet_inverse import costs
 from icesheet_inverse.case.first_guess import guess_beta
 from icesheet_inverse.case.geometry import build_ice, places_in
 from icesheet_inverse.case.laws import (
@@ -38,15 +37,17 @@ from icesheet_inverse.case.laws import (
 )
 from icesheet_inverse.case.observed_flow import ObservedFlow
 from icesheet_inverse.case.outline import Outline
-from icesheet_inverse.case.outlined_ice import outlined_ice
+from icesheet_inverse.case.outlined_ice import detailed, outlined_ice
 from icesheet_inverse.case.parameters import beta_of, uncertainty_of
 from icesheet_inverse.case.predictions import further_sensors
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.case.surveying import survey_of
 from icesheet_inverse.model.body import IceBody
+from icesheet_inverse.model.depth_integrated import DepthIntegrated
 from icesheet_inverse.model.ends import Speed
-from icesheet_inverse.model.glacier import LOG_RATE_CHANGE, Glacier
+from icesheet_inverse.model.flow import LOG_RATE_CHANGE, IceFlow
+from icesheet_inverse.model.glacier import Glacier
 from icesheet_inverse.model.moving_bed import BED_CHANGE
 from icesheet_inverse.model.sensors import QUANTITIES, Sensors
 from icesheet_inverse.physics import (
@@ -61,9 +62,6 @@ from icesheet_inverse.report.implied import implied_bed
 from icesheet_inverse.report.output import Reporter
 from icesheet_inverse.verbs import verbs_of
 
-# By dimension. A mesh up to this size is measured against a finer one, and any other against a
-# coarser one.
-MAX_UNKNOWNS_FOR_FINER = {2: 30_000, 3: 6000}
 # Where one of these is predicted but not read, it takes its discrepancy from those that are.
 RELATIVES = {
     "speed": [Relative("vx", power=1), Relative("vy", power=1)],
@@ -107,6 +105,8 @@ class IceProblem(Problem):
             with blaming(path):
                 self.outline = Outline.of(case, frame)
                 self._flow = ObservedFlow.of(case.observations, self.outline, frame)
+                if not self.is_stokes and case.geometry.cell_size is None:
+                    self.outline = detailed(self.outline, case, self._flow, frame)
             self.notes += self.outline.notes
         self.notes += self._build_ice()
         ice = self.ice
@@ -126,6 +126,11 @@ class IceProblem(Problem):
         if self.survey and case.observations and "invert" in self.verbs:
             self.survey.readings.stated_noise(case.observations)  # refuses bad sigmas at once
         self._take_notes()
+
+    @property
+    def is_stokes(self) -> bool:
+        """Whether `glacier` solves Stokes's equations. Otherwise it is depth-integrated."""
+        return self.case.ice.flow == "stokes"
 
     @property
     def readings(self) -> Readings:
@@ -211,7 +216,7 @@ class IceProblem(Problem):
             self.reaches = None if has_ice.all() else has_ice
 
     def yardstick_ratios(self) -> Sequence[float]:
-        is_small = self.ice.unknowns <= MAX_UNKNOWNS_FOR_FINER[self.ice.body.dimension]
+        is_small = costs.is_small(self.ice, is_stokes=self.is_stokes)
         return [self.finer_ratio if is_small else 1 / self.finer_ratio]
 
     def _check_map(self) -> None:
@@ -290,37 +295,22 @@ class IceProblem(Problem):
             self.notes += self.survey.notes
 
     def forward_sizes(self) -> dict[str, int]:
-        body = self.ice.body
-        shape = "triangles" if body.dimension == 2 else "tetrahedra"
-        sizes = {shape: len(body.cells), "flow_unknowns": self.ice.unknowns}
+        sizes = costs.flow_sizes(self.ice, is_stokes=self.is_stokes)
         if self.survey:
             sizes |= self.survey.readings.sizes()
             sizes["dropped_readings"] += self.survey.off_the_ice
         return sizes
 
     def memory(self) -> float:
-        sizes = self.sizes()
-        footprint, dimension = self.ice.footprint, self.ice.body.dimension
-        across = [len(footprint.side(name)) for name in footprint.edges if dimension == 3]
-        across *= self.outline is None
-        width = min(self.ice.layers, len(footprint.points), *across)
-
-        def solvers(count: int, *, many: bool) -> float:
-            return memory.of_stokes(sizes["flow_unknowns"], dimension, width, count, many=many)
-
         if "invert" not in self.verbs:
-            return solvers(1, many=False)
-        # The MAP search holds three matrices, and the accurate model has its own.
+            return costs.solver_memory(self.ice, 1, is_stokes=self.is_stokes, many=False)
         errors = self.uncertainty.left_to_error
-        accurate = solvers(1, many=True) if errors else 0.0
-        # The errors' linearisation holds a few rows for each reading.
-        accurate += (
-            32 * min(sizes["readings"], MAX_COMBINATIONS) * sum(plan.size for plan in errors)
+        return costs.inversion_memory(
+            self.ice, self.case.inference, self.sizes(), errors, is_stokes=self.is_stokes
         )
-        return solvers(3, many=True) + accurate + memory.of_method(self.case.inference, sizes, 0)
 
-    def glacier(self, comm: MPI.Intracomm) -> Glacier:
-        return Glacier(
+    def glacier(self, comm: MPI.Intracomm) -> IceFlow:
+        return (Glacier if self.is_stokes else DepthIntegrated)(
             self.ice,
             glen_n=self.case.ice.glen_n,
             rate_factor=self.rate_factor,

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from mpi4py import MPI
 from petsc4py import PETSc
+from scipy.sparse.linalg import spsolve
 
 import geobayes as gb
 from geobayes.fem import NodeMesh
@@ -79,6 +80,17 @@ def read_summary(folder):
 def assert_close(actual, expected, tolerance):
     """Relative to the largest expected value."""
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+def assert_matrices_give_jvp(model, prior):
+    point, change = prior.draw(gb.Stream(0), range(2))
+    linearization = model.linearize(point)
+    jacobian, whole = linearization.matrices(), model.layout.gather(change - prior.mean)
+    state = spsolve(jacobian.operator.tocsc(), jacobian.forcing @ whole)
+    assert model.is_sparse and len(jacobian.places) == len(state)
+    (expected,) = linearization.jvp(change[None] - prior.mean)
+    found = jacobian.readings @ state + jacobian.direct @ whole
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
 
 
 def dense(layout, action):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +32,8 @@ class Outline:
     tolerance: About how far the two lie apart, in m.
     cell_size: The side of the first mesh's largest cells, in m.
     extent: Where the fields have ice and bare ground, in and around it.
-    notes: What the user should know of how it was taken.
+    remarks: What the user should know of how it was read.
+    triangles: How many the first mesh may have after its cells are halved, if that is chosen.
     """
 
     given: shapely.Geometry
@@ -39,22 +41,30 @@ class Outline:
     tolerance: float
     cell_size: float
     extent: Extent
-    notes: list[str]
+    remarks: list[str]
+    triangles: float = 0.0
 
     @classmethod
     def of(cls, case: IceCase, frame: Frame) -> Outline:
-        given, extent, notes = _ice_of(case, frame)
-        cell_size = _cell_size(case, given)
-        drawn, tolerance = _simplified(given, cell_size)
+        given, extent, remarks = _ice_of(case, frame)
+        return cls(given, given, 0.0, 0.0, extent, remarks).drawn_for(_cell_size(case, given))
+
+    def drawn_for(self, cell_size: float) -> Outline:
+        drawn, tolerance = _simplified(self.given, cell_size)
         if drawn.is_empty:
             raise InputError("geometry.cell_size: is too large for this outline. Lower it.")
-        pieces = shapely.get_parts(drawn)
+        return dataclasses.replace(self, drawn=drawn, tolerance=tolerance, cell_size=cell_size)
+
+    @property
+    def notes(self) -> list[str]:
+        pieces = shapely.get_parts(self.drawn)
         holes = shapely.get_num_interior_rings(pieces).sum()
-        notes.append(
-            f"The ice covers {given.area / 1e6:.4g} km². The mesh has {drawn.area / 1e6:.4g} km², "
-            f"in {len(pieces)} piece(s) with {holes} hole(s), and cells of up to {cell_size:.0f} m."
-        )
-        return cls(given, drawn, tolerance, cell_size, extent, notes)
+        return [
+            *self.remarks,
+            f"The ice covers {self.given.area / 1e6:.4g} km². The mesh has "
+            f"{self.drawn.area / 1e6:.4g} km², in {len(pieces)} piece(s) with {holes} hole(s), and "
+            f"cells of up to {self.cell_size:.0f} m.",
+        ]
 
     def holds(self, places: Array) -> Mask:
         """Whether each lies on the ice, and on the mesh or hardly off it."""
@@ -127,10 +137,13 @@ def _joined(polygons: list[list[Array]]) -> shapely.Geometry:
     return shapely.union_all(shapely.make_valid(shapes))
 
 
-def _cell_size(case: IceCase, ice: shapely.Geometry) -> float:
-    def side(triangles: float) -> float:
-        return float(np.sqrt(ice.area / (_TRIANGLE * triangles)))
+def side_of_cells(area: float, triangles: float) -> float:
+    """That of so many even ones that fill this area."""
+    return float(np.sqrt(area / (_TRIANGLE * triangles)))
 
+
+def _cell_size(case: IceCase, ice: shapely.Geometry) -> float:
+    side = functools.partial(side_of_cells, ice.area)
     if (given := case.geometry.cell_size) is not None:
         if given < (least := side(MAX_CELLS / case.geometry.layers)):
             raise InputError(

@@ -18,7 +18,7 @@ from icesheet_inverse.case.elevations import floating_share
 from icesheet_inverse.case.extent import Columns
 from icesheet_inverse.case.geometry_keys import Geometry
 from icesheet_inverse.case.observed_flow import ObservedFlow
-from icesheet_inverse.case.outline import Outline
+from icesheet_inverse.case.outline import USUAL_TRIANGLES, Outline, side_of_cells
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.sides import THIN_BESIDE_BARE, recognise_sides
 from icesheet_inverse.model.flotation import Flotation
@@ -33,6 +33,27 @@ SHRINKING = 6  # the largest cells' side over the smallest's
 MAX_GROWTH, FREE_VERTICES = 1.3, 700
 CLIFF = 2 * THIN_BESIDE_BARE[0]  # m. Half of a step this high is still no margin
 THINNEST = 2 * BARE  # m. No column is thinner, so that the ice covers all of its outline
+# For flow that is solved on the plane: the least and the most triangles of a default mesh; and the
+# share of them that its even mesh has, which leaves the others to where the ice changes fast.
+PLANE_TRIANGLES, EVEN_SHARE = (1500, 14_000), 0.4
+
+
+def detailed(outline: Outline, case: IceCase, flow: ObservedFlow, frame: Frame) -> Outline:
+    """The outline with the default mesh of depth-integrated flow, which can afford many cells.
+
+    That has about a vertex for each place of the readings. Its even cells are no smaller than half
+    the mean thickness, since the surface shows little detail that is shorter.
+    """
+    domain = _even_mesh(outline, outline.cell_size)
+    with intake.recording():  # the columns are read again later, with remarks
+        centres = domain.mesh.points[domain.mesh.cells].mean(axis=1)
+        thickness = np.nan_to_num(Columns.at(case.geometry, centres, frame).thickness).clip(0)
+    mean = np.average(thickness, weights=domain.mesh.measures(domain.mesh.cells))
+    triangles = float(np.clip(2 * len(flow.speed.places), *PLANE_TRIANGLES))
+    even = side_of_cells(outline.given.area, EVEN_SHARE * triangles)
+    cell_size = min(max(even, float(mean) / 2), outline.cell_size)
+    triangles *= min(even / cell_size, 1) ** 2
+    return dataclasses.replace(outline.drawn_for(cell_size), triangles=triangles)
 
 
 def outlined_ice(
@@ -84,13 +105,15 @@ def _adapted(
 ) -> Domain:
     """The worst cells are halved first, a few at a time."""
     most = max(MAX_GROWTH * domain.mesh.size, FREE_VERTICES * fineness**2)
+    most = max(most, outline.triangles / 2 * fineness**2)
+    sharpness = fineness * max(np.sqrt(outline.triangles / USUAL_TRIANGLES), 1)
     smallest = max(outline.cell_size / SHRINKING, outline.extent.step) / fineness
     while domain.mesh.size < most:
         corners = domain.mesh.points[domain.mesh.cells]
         points = np.hstack([corners, corners[:, SIDES].mean(axis=2)]).reshape(-1, 2)
         thickness = Columns.at(keys, points, frame).thickness.clip(0)
         fields = thickness, flow.speed.at(points, 0.0)[:, 0]
-        excess = np.max([_excess(field.reshape(-1, 6), fineness) for field in fields], axis=0)
+        excess = np.max([_excess(field.reshape(-1, 6), sharpness) for field in fields], axis=0)
         sides = longest_sides(corners)
         # Detail that is much shorter than the thickness hardly reaches the surface.
         excess[sides < 1.5 * np.fmax(smallest, thickness[::6] / 4 / fineness)] = 0

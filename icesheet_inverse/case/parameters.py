@@ -19,7 +19,7 @@ from icesheet_inverse.case.schema import (
     RateFactorPrior,
 )
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.glacier import BETA
+from icesheet_inverse.model.observation import BETA
 
 # Beta is a logarithm, so a value past this is a drag coefficient given in its place.
 MAX_BETA = 40.0
@@ -53,7 +53,7 @@ def uncertainty_of(
     if errors.rate_factor is None and of_rate is None:
         thickness = float(ice.thickness[ice.thickness > 0].mean())
         reach: float | list[float] = [thickness * count for count in RATE_FACTOR_RANGES]
-        if case.geometry.outline is not None:
+        if case.geometry.outline is not None or case.ice.flow != "stokes":
             rate, reach = on_plan, thickness * RATE_FACTOR_RANGES[0]
         spread = Spread.model_construct(sd=RATE_FACTOR_SD, range=reach)
         errors = errors.model_copy(update={"rate_factor": spread})

@@ -39,7 +39,9 @@ class Ice(Keys):
         None,
     )
     density: Annotated[float, Field(ge=300, le=1000), measured("kg/m3")] = key("kg/m³", ICE_DENSITY)
-    flow: Literal["stokes"] = key("The equations that are solved", "stokes")
+    flow: Literal["stokes", "depth-integrated"] = key(
+        "[The equations](ice-flow.md) that are solved", "stokes"
+    )
 
     @pydantic.model_validator(mode="after")
     def _one_rheology(self) -> Self:
@@ -130,7 +132,7 @@ class ModelError(ModelErrorKeys):
     ) = key(
         f'Of its logarithm; or `"exact"`. By default a field of sd {RATE_FACTOR_SD}, with ranges '
         f"of {RATE_FACTOR_RANGES[0]} thicknesses across and {RATE_FACTOR_RANGES[1]} in z; "
-        "over an outline, the same at all depths",
+        "over an outline, or for depth-integrated flow, the same at all depths",
         None,
     )
     glen_n: LogSpread | None = key(

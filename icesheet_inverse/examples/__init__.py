@@ -13,7 +13,8 @@ from geobayes.case.schema import load_case
 from geobayes.report.files import write_table
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.examples.valley import valley_maps
-from icesheet_inverse.model.glacier import BETA, LOG_RATE_CHANGE
+from icesheet_inverse.model.flow import LOG_RATE_CHANGE
+from icesheet_inverse.model.observation import BETA
 from icesheet_inverse.model.sensors import Sensors
 from icesheet_inverse.problem import IceProblem
 

@@ -142,6 +142,23 @@ class IceBody(Extrusion):
         sums = footprint.sum_around(pairs, cells, sizes * footprint.gradients(elevation, cells))
         return sums / np.maximum(footprint.sum_around(pairs, cells, sizes), 1e-300)
 
+    @cached_property
+    def slope_matrices(self) -> list[sparse.csr_array]:
+        """`slopes` at each column as a matrix, for each axis."""
+        cells, footprint, count = self.covered_cells, self.footprint, len(self.base)
+        corners = cells.shape[1]
+        edges = np.diff(footprint.points[cells], axis=1)
+        of_corners = np.linalg.solve(edges, np.diff(np.eye(corners), axis=0))
+        where = np.arange(len(cells)).repeat(corners), cells.ravel()
+        sizes = sparse.csr_array(
+            (self.bed.measures(cells).repeat(corners), where), (len(cells), count)
+        )
+        means = footprint.means_around(sizes)
+        return [
+            means @ sparse.csr_array((of_corners[:, axis].ravel(), where), sizes.shape)
+            for axis in range(footprint.dimension)
+        ]
+
     def positions(self, *coordinates: Array) -> dict[str, Array]:
         """What a formula for a field may use, from x and z, or from x, y and z."""
         *horizontal, z = coordinates

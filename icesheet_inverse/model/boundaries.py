@@ -7,7 +7,7 @@ import dolfinx
 import numpy as np
 from mpi4py import MPI
 
-from geobayes.arrays import Array, Mask
+from geobayes.arrays import Array, Indices, Mask
 from geobayes.fem.constraints import Constraints
 from geobayes.fem.dofs import components
 from geobayes.fem.forms import dof_count
@@ -23,16 +23,58 @@ CORNER = np.radians(30)
 MIN_STRESS = 1e3  # Pa; a level cut takes the profile of ice under this driving stress
 
 
-def facet_tags(ice: IceBody, mesh: dolfinx.mesh.Mesh) -> dolfinx.mesh.MeshTags:
-    dimension = ice.footprint.dimension
+def facet_tags(
+    ice: IceBody, mesh: dolfinx.mesh.Mesh, body_vertices: Indices | None = None
+) -> dolfinx.mesh.MeshTags:
+    """For a mesh of the body; or for another, with the body's vertex at each of its own."""
+    dimension = mesh.topology.dim - 1
     mesh.topology.create_connectivity(dimension, dimension + 1)
     facets = dolfinx.mesh.exterior_facet_indices(mesh.topology)
     corners = dolfinx.mesh.entities_to_geometry(mesh, dimension, facets)
     vertices = mesh.geometry.input_global_indices[corners]
+    if body_vertices is not None:
+        vertices = body_vertices[vertices]
     tags = np.where(ice.on_base(vertices), BASE, SURFACE)
     for tag, name in enumerate(ice.ends, FIRST_SIDE):
         tags[ice.on_side(name, vertices)] = tag
     return dolfinx.mesh.meshtags(mesh, dimension, facets, tags.astype(np.int32))
+
+
+def nodes_of(scalars: list[dolfinx.fem.FunctionSpace]) -> tuple[Indices, Indices]:
+    """For each of this rank's nodes: its dof in each of these spaces, and a pair of vertices.
+
+    A node of a linear or a quadratic element lies midway between two, or on one taken twice.
+    """
+    mesh, count = scalars[0].mesh, scalars[0].dofmap.list.shape[1]
+    dofs = np.column_stack([scalar.dofmap.list.ravel() for scalar in scalars])
+    first = np.unique(dofs[:, 0], return_index=True)[1]
+    corners, edges = basix.topology(mesh.basix_cell())[:2]
+    cells = mesh.geometry.input_global_indices[mesh.geometry.dofmaps[0]]
+    pairs = ([corner * 2 for corner in corners] + edges)[:count]
+    return dofs[first], cells[:, pairs].reshape(-1, 2)[first]
+
+
+def hold_divides(constraints: Constraints, ice: IceBody, columns: Indices, dofs: Indices) -> None:
+    """u . n = 0, for the mean normal n of the facets that meet at a node.
+
+    Each node has a row of the two `columns` that it lies between, and of its horizontal `dofs`.
+    """
+    if len(ice.divides) == 0:
+        return
+    footprint, facets = ice.footprint, ice.divides
+    matrices = footprint.onto_normals(facets)
+    sums = footprint.sum_around(columns, facets, matrices.reshape(len(facets), -1))
+    dofs, sums = dofs[sums.any(axis=1)], sums[sums.any(axis=1)]
+    sizes, directions = np.linalg.eigh(sums.reshape(-1, *matrices.shape[1:]))
+    is_held = sizes[:, 0] > np.tan(CORNER / 2) ** 2 * sizes[:, -1]  # as is a flowline's end
+    constraints.fix(dofs[is_held].ravel())
+
+    # Elsewhere the component that is most nearly normal follows the other one.
+    normals = directions[~is_held, :, -1]
+    order = np.argsort(np.abs(normals), axis=1)
+    dofs, normals = (np.take_along_axis(a, order, axis=1) for a in (dofs[~is_held], normals))
+    masters = constraints.numbers[dofs[:, 0]]
+    constraints.tie(dofs[:, -1], masters, -normals[:, 0] / normals[:, -1])
 
 
 class VelocityConditions:
@@ -49,15 +91,8 @@ class VelocityConditions:
         frozen: bool,
     ) -> None:
         self._ice, self._viscosity, mesh = ice, viscosity, space.mesh
-        dofs = np.column_stack([scalar.dofmap.list.ravel() for scalar in components(space)[:-1]])
-        first = np.unique(dofs[:, 0], return_index=True)[1]
-        dofs = dofs[first]
+        dofs, self._vertices = nodes_of(components(space)[:-1])
         self._horizontal, self._vertical = dofs[:, :-1], dofs[:, -1]
-
-        # A node of a quadratic element lies midway between two vertices, or on one taken twice.
-        corners, edges = basix.topology(mesh.basix_cell())[:2]
-        cells = mesh.geometry.input_global_indices[mesh.geometry.dofmaps[0]]
-        self._vertices = cells[:, [corner * 2 for corner in corners] + edges].reshape(-1, 2)[first]
         self._columns = ice.column_and_level[self._vertices, 0]
         self._on_base = ice.on_base(self._vertices)
         self.base_dofs = np.sort(dofs[self._on_base].ravel())
@@ -76,8 +111,7 @@ class VelocityConditions:
         for name, end in ice.ends.items():
             if end == "wall":
                 self.constraints.fix(dofs[ice.on_side(name, self._vertices)].ravel())
-        if len(ice.divides):
-            self._hold_divides()
+        hold_divides(self.constraints, ice, self._columns, self._horizontal)
         for name, end in ice.ends.items():
             if isinstance(end, Speed | Velocity):
                 self._impose_velocity(end, name)
@@ -93,23 +127,6 @@ class VelocityConditions:
         grounded = ~ice.afloat[self._columns].any(axis=1)
         self.constraints.fix(self._horizontal[on_base & grounded & frozen].ravel())
         self._follow(on_base, ice.slopes(ice.base, self._columns[on_base]))
-
-    def _hold_divides(self) -> None:
-        """u . n = 0, for the mean normal n of the facets that meet at a node."""
-        footprint, facets = self._ice.footprint, self._ice.divides
-        matrices = footprint.onto_normals(facets)
-        sums = footprint.sum_around(self._columns, facets, matrices.reshape(len(facets), -1))
-        dofs, sums = self._horizontal[sums.any(axis=1)], sums[sums.any(axis=1)]
-        sizes, directions = np.linalg.eigh(sums.reshape(-1, *matrices.shape[1:]))
-        is_held = sizes[:, 0] > np.tan(CORNER / 2) ** 2 * sizes[:, -1]  # as is a flowline's end
-        self.constraints.fix(dofs[is_held].ravel())
-
-        # Elsewhere the component that is most nearly normal follows the other one.
-        normals = directions[~is_held, :, -1]
-        order = np.argsort(np.abs(normals), axis=1)
-        dofs, normals = (np.take_along_axis(a, order, axis=1) for a in (dofs[~is_held], normals))
-        masters = self.constraints.numbers[dofs[:, 0]]
-        self.constraints.tie(dofs[:, -1], masters, -normals[:, 0] / normals[:, -1])
 
     def _impose_velocity(self, end: Speed | Velocity, name: str) -> None:
         """u = u_surface + (u_b - u_surface) f(depth), along the layers.
@@ -145,3 +162,31 @@ class VelocityConditions:
                 (1 - sliding_share) * at_surface.mean(axis=1),
             )
         self._follow(above, base + share[:, None] * thickening)
+
+
+def column_constraints(
+    ice: IceBody, space: dolfinx.fem.FunctionSpace, column_of_vertex: Indices, frozen: bool
+) -> Constraints:
+    """The same conditions for depth-integrated flow, whose components are u_b and then u_s."""
+    dofs, pairs = nodes_of(components(space))
+    (sliding, shear), columns = np.hsplit(dofs, 2), column_of_vertex[pairs]
+    feet, footprint = ice.vertex_at[columns, 0], ice.footprint
+    constraints = Constraints(space)
+    for axis, names in footprint.seams.items():
+        low, high = (footprint.points[footprint.side(name)[0]] for name in names)
+        constraints.periodic(axis, high - low)
+    constraints.fix(sliding[~ice.afloat[columns].any(axis=1) & frozen].ravel())
+    constraints.fix(shear[(ice.thickness[columns] == 0).all(axis=1)].ravel())
+    for name, end in ice.ends.items():
+        if end == "wall":
+            constraints.fix(dofs[ice.on_side(name, feet)].ravel())
+    for horizontal in (sliding, shear):
+        hold_divides(constraints, ice, columns, horizontal)
+    for name, end in ice.ends.items():
+        if isinstance(end, Speed | Velocity):
+            side, on_side = footprint.side(name), ice.on_side(name, feet)
+            for axis, given in enumerate(end.components):
+                at_ends = np.broadcast_to(given, len(side))[np.searchsorted(side, columns[on_side])]
+                masters = constraints.numbers[sliding[on_side, axis]]
+                constraints.tie(shear[on_side, axis], masters, -1.0, at_ends.mean(axis=1))
+    return constraints

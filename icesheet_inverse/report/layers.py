@@ -6,7 +6,7 @@ import numpy as np
 
 from geobayes.io.geo.geotiff import Layer, MapLayers
 from geobayes.report.output import MeshFields
-from icesheet_inverse.model.glacier import Glacier
+from icesheet_inverse.model.flow import IceFlow
 
 # By their names in result.h5: the title and the unit of each field that is taken as it is.
 _PLAIN = {
@@ -20,7 +20,7 @@ _PLAIN = {
 _DRAGS = {"basal_drag": "basal drag", "basal_drag_sd": "sd of the basal drag"}
 
 
-def map_layers(glacier: Glacier, meshes: Mapping[str, MeshFields]) -> MapLayers | None:
+def map_layers(glacier: IceFlow, meshes: Mapping[str, MeshFields]) -> MapLayers | None:
     """None for a flowline that has no place on a map. One that has is drawn as a ribbon."""
     ice, bed = glacier.ice, meshes["bed"].fields
     if ice.track:

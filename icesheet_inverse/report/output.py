@@ -17,14 +17,9 @@ from geobayes.report.implied import Implied, implied_entry
 from geobayes.report.output import Columns, MeshFields, RunOutput
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.glacier import (
-    BETA,
-    GLEN_N_CHANGE,
-    LOG_RATE_CHANGE,
-    LOG_WIDTH_CHANGE,
-    Glacier,
-)
+from icesheet_inverse.model.flow import GLEN_N_CHANGE, LOG_RATE_CHANGE, LOG_WIDTH_CHANGE, IceFlow
 from icesheet_inverse.model.moving_bed import BED_CHANGE
+from icesheet_inverse.model.observation import BETA
 from icesheet_inverse.model.section import Section
 from icesheet_inverse.physics import GRAVITY
 from icesheet_inverse.report import charts, maps
@@ -45,7 +40,7 @@ _FURTHER_COLUMNS = (
 
 @dataclass(frozen=True)
 class Reporter:
-    glacier: Glacier
+    glacier: IceFlow
     survey: Survey | None
     places: Array  # of the rows of predicted.csv; NaN off the ice
     stated_drag_coefficient: Array | None  # that of [sliding], at each bed node
@@ -67,8 +62,9 @@ class Reporter:
         A triangle's corners carry none of a quadratic's mean, so alone they would misstate it.
         """
         ice = self.ice
-        if ice.footprint.dimension == 1:
-            return ice.base_points, sparse.eye_array(len(ice.base), format="csr")
+        if ice.footprint.dimension == 1 or self.glacier.degree == 1:
+            (columns,) = np.nonzero(ice.covered)
+            return ice.base_points[columns], selection(columns, len(ice.base)).T.tocsr()
         to_places, to_columns = ice.footprint.conserving(ice.covered_cells)
         return to_places @ ice.base_points, to_columns
 
