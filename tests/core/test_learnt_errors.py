@@ -122,7 +122,7 @@ def test_a_score_is_the_distance_from_what_the_others_predict(seed):
         rng.uniform(size=9) < 0.3,
     )
     covariance = patterns.T @ patterns + np.eye(9)
-    for i, score in enumerate(outliers._scores(data, patterns, aside)):
+    for i, score in enumerate(outliers.pattern_scores(data, patterns, np.ones(9), aside)):
         others = ~aside & (np.arange(9) != i)
         gain = np.linalg.solve(covariance[np.ix_(others, others)], covariance[others, i])
         sd = np.sqrt(covariance[i, i] - gain @ covariance[others, i])

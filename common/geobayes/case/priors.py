@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 import pydantic
 from mpi4py import MPI
 from pydantic import Field, Tag
+from scipy import sparse
 
 from geobayes.arrays import Array
 from geobayes.case.fields import FieldValue, evaluate
@@ -19,7 +21,8 @@ from geobayes.fem.matern import bilaplacian, matern
 from geobayes.gaussian import Diagonal, Gaussian
 from geobayes.io.sources import Keys, key, one_of
 from geobayes.mesh.nodes import NodeMesh
-from geobayes.model_error.unknowns import UnknownPrior
+from geobayes.mesh.transfer import interpolation
+from geobayes.model_error.unknowns import ErrorMesh, UnknownPrior
 from geobayes.parallel.layout import Part
 
 # Past this many cells a range, the field's equations are singular to working precision.
@@ -27,6 +30,7 @@ MAX_RANGE_IN_CELLS = 1e5
 # A larger sd of a logarithm is a plain sd given in its place.
 MAX_LOG_SD = 10.0
 RANGES_TRIED = 9  # where one is to be estimated; those between them are interpolated
+KEPT_FIELDS = 3  # a search returns to a range after trying the ones beside it
 
 Range = Annotated[
     Annotated[Positive, Tag("<number>")]
@@ -180,11 +184,27 @@ class PriorPlan:
         if self.spread.range != "estimate":
             ranges = [max(self.spread.ranges(self.mesh.dimension))]
 
+        plan = replace(self, sd=np.ones(self.size)) if guess else self
+        of_range = functools.lru_cache(KEPT_FIELDS)(functools.partial(plan.build, comm))
+
         def build(sd: float, reach: float) -> Gaussian:
-            plan = replace(self, sd=np.full(self.size, sd)) if guess else self
-            return plan.build(comm, reach)
+            return of_range(reach).scaled(sd**2 if guess else 1.0)
 
         return UnknownPrior(self.name, self.key.removeprefix("prior."), guess, ranges, build)
+
+    def error_mesh(self, places: Array, extent: float) -> ErrorMesh:
+        """This prior's mesh, as that of the discrepancy of outputs at these `places`."""
+        mesh, ranges = self.mesh, self.ranges_to_try(extent)
+
+        @functools.cache
+        def to_places() -> sparse.csr_array:
+            return interpolation(mesh, np.where(np.isnan(places), mesh.points[0], places))
+
+        @functools.lru_cache(KEPT_FIELDS)
+        def field(reach: float) -> Gaussian:
+            return matern(mesh, "discrepancy", mean=0.0, sd=1.0, range=reach)
+
+        return ErrorMesh(to_places, field, (ranges[0], ranges[-1]))
 
     def build(self, comm: MPI.Intracomm, reach: float | None = None) -> Gaussian:
         """`reach` stands for a range that is to be estimated, in m."""

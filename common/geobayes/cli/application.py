@@ -21,6 +21,7 @@ from geobayes.filters.gmkf import FilterSettings
 from geobayes.inference.approximation_error import ModelPair
 from geobayes.io.geo.crs import Frame
 from geobayes.model import Model
+from geobayes.model_error.correction import Reference
 from geobayes.model_error.points import Points
 from geobayes.model_error.unknowns import Unknowns
 from geobayes.parallel.groups import Groups
@@ -46,6 +47,7 @@ class Inversion:
     suspects: Suspects
     filter_settings: FilterSettings = field(default_factory=FilterSettings)  # those that suit it
     biased: Sequence[str] = ()  # inferred parts whose MAP is biased: see `model_error.linearised`
+    reference: Reference | None = None  # the model that these stand in for
 
 
 class Problem(ABC):
@@ -98,8 +100,17 @@ class Problem(ABC):
         extent = outputs.readings.points.extent
         priors = [plan.unknown(comm, extent) for plan in self.uncertainty.inferred]
         noise = outputs.noise(observations)
+        on_map = (
+            p for p in self.uncertainty.inferred if p.mesh.dimension == points.places.shape[1]
+        )
         return Unknowns(
-            points, noise, [*filter(None, priors)], keys.discrepancy, keys.outliers, outputs.links
+            points,
+            noise,
+            [*filter(None, priors)],
+            keys.discrepancy,
+            keys.outliers,
+            outputs.links,
+            next((plan.error_mesh(points.places, extent) for plan in on_map), None),
         )
 
     @property

@@ -19,12 +19,12 @@ from geobayes.gaussian import with_factors
 from geobayes.inference.approximation_error import ErrorSampler, ModelPair
 from geobayes.inference.calibration import Calibration, Outcome, calibrate
 from geobayes.inference.error_covariance import ApproximationError
-from geobayes.inference.laplace import laplace
+from geobayes.inference.laplace import TOLERANCE, laplace
 from geobayes.inference.mcmc import mcmc
 from geobayes.inference.noise_size import estimate_noise
 from geobayes.inference.tempering import Sweep, temper
 from geobayes.model_error.errors import Errors
-from geobayes.model_error.learning import MeshError, learn
+from geobayes.model_error.learning import MeshError, learn, solver_of, tolerance_for
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout
 from geobayes.parallel.streams import Stream
@@ -35,6 +35,8 @@ from geobayes.report.verdict import run_checks
 
 # Calibration's trials share their error samples' solves in batches, which must fit in this.
 BATCH_BYTES = 6e8
+# Among many data, Gauss-Newton crawls long after the answer has settled. See `tolerance_for`.
+SPARSE_TOLERANCE = 0.01
 
 
 class Method:
@@ -131,6 +133,8 @@ class Method:
             posterior = dataclasses.replace(posterior, noise=noise)
             joint = with_factors(pair.joint_prior, errors.estimated_priors)
             pair = dataclasses.replace(pair, joint_prior=joint)
+        if reference := self._inversion.reference:  # the truth follows that
+            pair = dataclasses.replace(pair, accurate=reference.model(pair.joint_prior.layout))
         batch = 1
         if keys.stated and keys.method == "posterior":
             a_trial = 8 * (
@@ -150,7 +154,9 @@ class Method:
             self._inversion.models,
         )
         errors = Errors.of(problem, pair.simple, self._first_unknowns, left_out)
-        errors = dataclasses.replace(errors, slopes=dict.fromkeys(self._biased, 0.0))
+        errors = dataclasses.replace(
+            errors, slopes=dict.fromkeys(self._biased, 0.0), reference=self._inversion.reference
+        )
         if self._is_linearised:
             errors = errors.fitting_all(pair)
         if self._sampler:
@@ -173,17 +179,9 @@ class Method:
         self, firsts: Sequence[Errors], groups: Groups
     ) -> Iterator[tuple[Errors, ModelPair, ApproximationError | None]]:
         """Linearised; or with the rest of the samples, which trials draw together."""
-        pair, prior = self._inversion.models, self._inversion.posterior.prior
         if self._sampler is None:
             for errors in firsts:
-                yield (
-                    *(
-                        errors.holding(pair, prior, groups)
-                        if self._is_linearised
-                        else (errors, pair)
-                    ),
-                    None,
-                )
+                yield *self._without_samples(errors, groups), None
             return
         unknowns = self._inversion.unknowns
         firsts = [
@@ -197,10 +195,24 @@ class Method:
         for errors, error in zip(firsts, sampled, strict=True):
             if self._needs_noise_size:
                 errors = errors.with_noise(error.measurement_noise)
-            yield self._learn(errors.with_samples(error), groups), pair, error
+            errors = self._learn(errors.with_samples(error), groups)
+            yield errors, errors.corrected_pair(self._inversion.models), error
+
+    def _without_samples(self, errors: Errors, groups: Groups) -> tuple[Errors, ModelPair]:
+        pair, case = self._inversion.models, self._case
+        if not self._is_linearised:
+            return errors, errors.corrected_pair(pair)
+        is_plain = case.inference.method == "laplace" and not case.model_error.stated
+        if is_plain and solver_of(errors, case.inference.solver) == "sparse":
+            # In the noise, their effect would be dense. The joint law has the same marginal.
+            outputs = errors.outputs
+            return errors, ModelPair(outputs, outputs, errors.prior)
+        return errors.holding(pair, self._inversion.posterior.prior, groups)
 
     def _estimates(self, firsts: Sequence[Errors], groups: Groups) -> Iterator[Estimate]:
         for errors, pair, sampled in self._final_errors(firsts, groups):
+            if self._case.inference.method not in ("laplace", "mcmc"):
+                errors = dataclasses.replace(errors, has_field=False)  # a filter must whiten them
             posterior = self._tempered(errors)
             result = self._solve(posterior, errors, groups)
             yield Estimate(
@@ -223,8 +235,11 @@ class Method:
         fit = laplace(
             posterior,
             groups,
-            solver=keys.solver,
+            solver=(solver := solver_of(errors, keys.solver)),
             start=earlier.law.mean if earlier else None,
+            tolerance=tolerance_for(
+                posterior, solver, SPARSE_TOLERANCE if solver == "sparse" else TOLERANCE
+            ),
             max_iterations=keys.max_iterations - (earlier.iterations if earlier else 0),
             stream=stream,
         ).after(earlier)

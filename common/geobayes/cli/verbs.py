@@ -216,5 +216,5 @@ def _blind(method: Method, meshes: Meshes, groups: Groups) -> Callable[[Mask], E
 
 def _at_readings(errors: Errors) -> tuple[Array, Array, float]:
     """The mesh's error and the stated sd at those that are used, and the RMS of their signal."""
-    used = errors.used
+    used = errors.main
     return errors.of_mesh[: len(used)][used], errors.stated_sigma[used], errors.observed_signal

@@ -101,7 +101,8 @@ def calibrate(
     parts = len(layout.parts)
 
     def score(truth: Array, further: Array, outcome: Outcome) -> Array:
-        mean, sds = outcome.law.mean, outcome.law.sd()
+        law = outcome.law  # it may have the accurate model's further parts too
+        mean, sds = layout.join(law.layout.split(np.array([law.mean, law.sd()])))
         rows = []
         for error, sd in layout.whole_parts(np.array([truth - mean, sds])).values():
             ranks = np.histogram(special.ndtr(error / sd), BINS, (0, 1))[0] / len(sd)

@@ -56,8 +56,8 @@ def best_fit(posterior: Posterior, members: Array) -> Array:
     """The mean of the members' data, moved toward the readings as far as their spread allows."""
     mean = members.mean(axis=0)
     anomalies = (members - mean) / np.sqrt(len(members) - 1)
-    weights, patterns = ErrorBudget(posterior.tempered_noise, 0 * mean, anomalies).gain
-    return mean - posterior.residual(mean) @ weights.T @ patterns
+    budget = ErrorBudget(posterior.tempered_noise, 0 * mean, anomalies)
+    return mean - budget.expected(posterior.residual(mean))
 
 
 def prior_conflict(

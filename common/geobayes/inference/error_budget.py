@@ -10,19 +10,31 @@ from scipy import linalg
 
 from geobayes.arrays import Array
 from geobayes.gaussian import Gaussian, LowRankUpdate
+from geobayes.inference.error_fields import (
+    ErrorField,
+    NoiseWithFields,
+    field_covariance,
+    field_draws,
+)
 from geobayes.model import Linearization, Model
+from geobayes.parallel.streams import Stream
+from geobayes.partial_models import resized
+
+DRAWS = 200  # they give an sd to 5 %
 
 
 @dataclass(frozen=True)
 class ErrorBudget:
     """A model's outputs err by `mean` + `patterns`' w, where w is standard normal.
 
-    The first outputs are the data, whose readings also have the `measurement` noise.
+    The first outputs are the data, whose readings also have the `measurement` noise. Any
+    `fields` are further errors, too rich for a few patterns.
     """
 
     measurement: Gaussian
     mean: Array
     patterns: Array
+    fields: tuple[ErrorField, ...] = ()
 
     @classmethod
     def of_noise(cls, measurement: Gaussian, outputs: int) -> ErrorBudget:
@@ -33,6 +45,22 @@ class ErrorBudget:
         if not (len(patterns) or np.any(mean)):
             return self
         return replace(self, mean=self.mean + mean, patterns=np.vstack([self.patterns, patterns]))
+
+    @cached_property
+    def _fields_in_data(self) -> list[ErrorField]:
+        return [(loading[: self.measurement.layout.size], law) for loading, law in self.fields]
+
+    @cached_property
+    def _base(self) -> Gaussian:
+        """The noise, but for the patterns."""
+        if not self.fields:
+            return self.measurement
+        return NoiseWithFields(self.measurement, self._fields_in_data)
+
+    def covariance(self, block: Array) -> Array:
+        """That of `noise` times each row. It needs no factor."""
+        in_data = self.patterns[:, : block.shape[1]]
+        return self._base.covariance(block) + block @ in_data.T @ in_data
 
     @cached_property
     def components(self) -> tuple[Array, Array, Array]:
@@ -48,7 +76,7 @@ class ErrorBudget:
         in_data = patterns[:, : self.measurement.layout.size]
         if len(patterns) == 0:
             return np.empty(0), patterns, in_data
-        weighted = self.measurement.precision(in_data)
+        weighted = self._base.precision(in_data)
         variances, vectors = linalg.eigh(in_data @ weighted.T)
         variances[variances < 1e-14 * max(variances[-1], 1.0)] = 0.0
         return variances[::-1], vectors.T[::-1] @ patterns, vectors.T[::-1] @ weighted
@@ -56,7 +84,7 @@ class ErrorBudget:
     @cached_property
     def noise(self) -> Gaussian:
         """The law of the data less the model."""
-        base, (variances, patterns, weighted) = self.measurement, self.components
+        base, (variances, patterns, weighted) = self._base, self.components
         count, seen = base.layout.size, variances > 0
         if not (seen.any() or self.mean[:count].any()):
             return base
@@ -65,17 +93,41 @@ class ErrorBudget:
         mean = base.mean + self.mean[:count]
         return LowRankUpdate(base, mean, directions, duals, 1 + variances[seen])
 
-    @property
-    def gain(self) -> tuple[Array, Array]:
-        """A and B such that r @ A' @ B is the expected error, less its mean, for a residual r."""
-        variances, patterns, weighted = self.components
-        return weighted * ((variances > 0) / (1 + variances))[:, None], patterns
+    def expected(self, residuals: Array, outputs: slice = slice(None)) -> Array:
+        """The error that each row of residuals leads one to expect, both less their means."""
+        error = residuals @ self._gain.T @ self.components[1][:, outputs]
+        if self.fields:
+            error += self.expected_of_fields(residuals)[..., outputs]
+        return error
 
-    @property
+    def expected_of_fields(self, residuals: Array) -> Array:
+        weighted = resized(self.noise.precision(np.atleast_2d(residuals)), len(self.mean))
+        return field_covariance(self.fields, weighted).reshape(*residuals.shape[:-1], -1)
+
+    def expected_transpose(self, block: Array) -> Array:
+        """The transpose of `expected`, for weights on all outputs."""
+        weights = block @ self.components[1].T @ self._gain
+        if self.fields:
+            in_data = field_covariance(self.fields, block)[:, : self.measurement.layout.size]
+            weights += self.noise.precision(in_data)
+        return weights
+
+    @cached_property
+    def _gain(self) -> Array:
+        variances, _, weighted = self.components
+        return weighted * ((variances > 0) / (1 + variances))[:, None]
+
+    @cached_property
     def unexplained(self) -> Array:
-        """The patterns of the error that a residual leaves open."""
+        """The patterns of the error that a residual leaves open. With fields, they are draws."""
         variances, patterns, _ = self.components
-        return patterns / np.sqrt(1 + variances)[:, None]
+        if not self.fields:
+            return patterns / np.sqrt(1 + variances)[:, None]
+        stream, members = Stream(0).child("unexplained"), range(DRAWS)
+        errors = stream.normal(members, slice(0, len(patterns))) @ patterns
+        errors += field_draws(self.fields, stream, members)
+        noise = self.measurement.deviations(stream.child("noise"), members)
+        return (errors - self.expected(errors[:, : noise.shape[1]] + noise)) / np.sqrt(DRAWS)
 
 
 class Corrected(Model):
@@ -86,18 +138,18 @@ class Corrected(Model):
     ) -> None:
         self._model, self._outputs, self._mean = model, outputs, budget.mean[outputs]
         self._target = data - budget.measurement.mean - budget.mean[: len(data)]
-        self._weights, patterns = budget.gain
-        self._patterns = patterns[:, outputs]
+        self._offset = self._mean + budget.expected(self._target, outputs)
+        self._budget = budget
         self.layout, self.data_size = model.layout, len(self._mean)
 
     def of(self, values: Array) -> Array:
         """From the model's own outputs, or from a block of them."""
-        return self.change(values) + self._mean + self._target @ self._weights.T @ self._patterns
+        return self.change(values) + self._offset
 
     def change(self, values: Array) -> Array:
         """Likewise, from a change in them."""
         in_data = values[..., : len(self._target)]
-        return values[..., self._outputs] - in_data @ self._weights.T @ self._patterns
+        return values[..., self._outputs] - self._budget.expected(in_data, self._outputs)
 
     def __call__(self, block: Array) -> Array:
         return self.of(self._model(block))
@@ -112,7 +164,7 @@ class Corrected(Model):
         def vjp(block: Array) -> Array:
             weights = np.zeros((len(block), self._model.data_size))
             weights[:, self._outputs] = block
-            weights[:, : len(self._target)] -= block @ self._patterns.T @ self._weights
+            weights[:, : len(self._target)] -= self._budget.expected_transpose(weights)
             return inner.vjp(weights)
 
         return Linearization(self.of(inner.value), lambda block: self.change(inner.jvp(block)), vjp)

@@ -33,6 +33,7 @@ class Hessian(ABC):
 
     Attributes:
         reuse_radius: How far the point may move, in prior sds, while this H still gives good steps.
+        polishes: Whether steps are cheap enough for a long search to go on past its tolerance.
         data_basis: Rows of weights on the data, whose weighted sums hold nearly all that the data
             say. A Hessian that is given an earlier one's basis may leave out the rest.
         is_exact: False if it did so, or if its linearisation is rough. It then serves for steps
@@ -40,6 +41,7 @@ class Hessian(ABC):
     """
 
     reuse_radius = 0.0
+    polishes = True
     data_basis: Array | None = None
 
     def __init__(

@@ -26,6 +26,7 @@ _HESSIANS: dict[Solver, type[Hessian]] = {
     "sparse": SparseHessian,
     "newton-cg": MatrixFreeHessian,
 }
+TOLERANCE = 1e-4  # posterior sds
 MAX_ITERATIONS = 200  # only ends a search that is not converging
 # Fewer parameters have few eigenpairs. More make a factor of several gigabytes.
 SPARSE_PARAMETERS = range(200, 150_000)
@@ -103,7 +104,7 @@ def laplace(
     *,
     solver: Solver | None = None,
     start: Array | None = None,
-    tolerance: float = 1e-4,
+    tolerance: float = TOLERANCE,
     max_iterations: int = MAX_ITERATIONS,
     stream: Stream | None = None,
 ) -> Laplace:

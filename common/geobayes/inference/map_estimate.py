@@ -87,7 +87,8 @@ def find_map(
             step = region.propose(hessian, point.gradient, accuracy)
             distance = step.distance
             found = None
-            aim = tolerance if len(costs) <= LONG_SEARCH else tolerance / 100
+            is_long = len(costs) > LONG_SEARCH and hessian.polishes
+            aim = tolerance / 100 if is_long else tolerance
             if distance > aim and len(costs) <= max_iterations:
                 found = line_search(posterior, hessian, point, step)
                 if found is None and region.secants:

@@ -19,10 +19,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from geobayes.arrays import Array
 from geobayes.gaussian import Gaussian
+from geobayes.inference.error_fields import factor
 from geobayes.inference.hessian import Hessian
 from geobayes.model import Linearization, SparseJacobian, SymmetricFactor
 from geobayes.parallel.streams import Stream
@@ -106,9 +106,7 @@ class OptimalitySystem:
 
 def _log_determinant(matrix: sparse.csr_array) -> float:
     """Of its absolute value."""
-    entries = matrix.data, matrix.indices.astype(np.intc), matrix.indptr.astype(np.intc)
-    factor = splu(sparse.csc_array(entries, matrix.shape), "MMD_AT_PLUS_A", diag_pivot_thresh=0.01)
-    return float(np.log(np.abs(factor.U.diagonal())).sum())
+    return float(np.log(np.abs(factor(matrix).U.diagonal())).sum())
 
 
 class SparseHessian(Hessian):
@@ -118,7 +116,7 @@ class SparseHessian(Hessian):
     gap between a Jacobian and the `simplified` one that stands in for it.
     """
 
-    reuse_radius = 0.02
+    reuse_radius, polishes = 0.02, False
 
     def _prepare(self, linearization: Linearization, data_basis: Array | None) -> None:
         self.linearization = linearization

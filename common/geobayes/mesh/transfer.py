@@ -65,6 +65,14 @@ def transfer(
     return Prolongation(matrix, slice_bounds(source.size, comm.size), comm)
 
 
+def interpolation(mesh: NodeMesh, points: Array) -> sparse.csr_array:
+    """The whole matrix from a field's nodes to the nearest point of the mesh to each of these."""
+    found, weights = _nearest(mesh, points)
+    rows = np.arange(len(points)).repeat(weights.shape[1])
+    entries = weights.ravel(), (rows, mesh.node_of_vertex[mesh.cells[found]].ravel())
+    return sparse.csr_array(entries, (len(points), mesh.size))
+
+
 def _nearest(mesh: NodeMesh, points: Array) -> tuple[Indices, Array]:
     """The mesh's nearest point to each of these: its cell, and its weights on the corners."""
     # DOLFINx's search has fixed tolerances, which suit coordinates of about 1.

@@ -11,7 +11,11 @@ time, as in a pumping test. With a late one it is smooth in time itself.
 Where wells pump in turn, a share `reciprocal` of the error belongs to the pair of the well and the
 sensor, whichever of the two pumps. That is how any error of a linear aquifer's structure behaves.
 Of the rest, a share `whole_test` is alike at all sensors of a test, as from its rate or its clock.
+
+Among many readings it is a Matérn field on the mesh instead, which the sparse solver takes whole.
 """
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 
@@ -23,6 +27,7 @@ from geobayes.model_error.points import UNREAD, Points
 MAX_PATTERNS = 600
 MAX_ENTRIES = 1e7  # of all patterns together: 80 MB, of which a fit holds some ten copies
 NEGLIGIBLE = 0.01  # a variance that the patterns may leave out, as a share of the noise's
+RANGE_IN_LENGTHS = 3.5  # there a smooth k has fallen to 0.14, as a Matérn field has at its range
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,11 @@ class Discrepancy:
     smoothness: float
     reciprocal: float = 0.0
     whole_test: float = 0.0
+
+    @classmethod
+    def of_field(cls, size: float, share: float, reach: float) -> Discrepancy:
+        """That of a Matérn field whose range is `reach`, in m."""
+        return cls(float(size), share, float(reach) / RANGE_IN_LENGTHS, 1.0, 1.0, 1.0)
 
     def sd(self, points: Points, signal: Array) -> Array:
         return np.hypot(self.size, self.share * signal) * (points.kind != UNREAD)

@@ -7,16 +7,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from geobayes.arrays import Array, Mask
 from geobayes.gaussian import Gaussian, factors_of, with_factors
 from geobayes.inference.approximation_error import ModelPair
 from geobayes.inference.error_budget import ErrorBudget
 from geobayes.inference.error_covariance import ApproximationError
+from geobayes.inference.error_fields import ErrorField
 from geobayes.inference.laplace import Laplace
 from geobayes.model import Model
+from geobayes.model_error.correction import Correction, Reference
+from geobayes.model_error.discrepancy import RANGE_IN_LENGTHS
 from geobayes.model_error.linearised import linearised_error, tilted
-from geobayes.model_error.points import rms
+from geobayes.model_error.points import UNREAD, rms
 from geobayes.model_error.unknowns import Learnt, Unknowns
 from geobayes.parallel.groups import Groups
 from geobayes.partial_models import PartialModel
@@ -31,7 +35,7 @@ class Errors:
 
     Attributes:
         problem: As the case states it. Its noise is not used.
-        outputs: Its model, with all further outputs after the data.
+        cheap_outputs: Its model, with all further outputs after the data.
         unknowns: What is to be learnt.
         learnt: What has been.
         left_out: The readings that are not to be seen.
@@ -44,10 +48,13 @@ class Errors:
         slopes: For each part whose plain MAP would be biased: see `linearised`.
         held: All the accurate model's parameters, once such parts are held.
         fit: The last rough one, from whose mean the next search starts.
+        reference: The model that the problem's own stands in for, if any.
+        correction: Of the one by the other.
+        has_field: Whether the discrepancy is a field on the mesh, and not some patterns.
     """
 
     problem: Posterior
-    outputs: Model
+    cheap_outputs: Model
     unknowns: Unknowns
     learnt: Learnt
     left_out: Mask
@@ -59,6 +66,9 @@ class Errors:
     slopes: Mapping[str, float] = field(default_factory=dict)
     held: Array | None = None
     fit: Laplace | None = None
+    reference: Reference | None = None
+    correction: Correction | None = None
+    has_field: bool = False
 
     @classmethod
     def of(
@@ -80,7 +90,28 @@ class Errors:
     @property
     def noise_sd(self) -> Array:
         """Of a new reading at each output, apart from the errors that it shares with others."""
-        return self.learnt.scale * self.unknowns.noise.sd
+        scales = np.full(len(self.signal), self.learnt.scale)
+        if (apart := self.unknowns.noise.apart) is not None:
+            scales[apart] = self.learnt.scale_apart
+        return scales * self.unknowns.noise.sd
+
+    @property
+    def is_apart(self) -> Mask:
+        """For each reading: whether it is in another unit than the rest."""
+        apart, count = self.unknowns.noise.apart, len(self.left_out)
+        return np.zeros(count, bool) if apart is None else apart[:count]
+
+    @property
+    def main(self) -> Mask:
+        """The readings that are used, and not apart."""
+        return self.used & ~self.is_apart
+
+    def corrected(self, model: Model) -> Model:
+        return self.correction.applied_to(model) if self.correction else model
+
+    @property
+    def outputs(self) -> Model:
+        return self.corrected(self.cheap_outputs)
 
     def measurement(self, sd: Array | None = None) -> Gaussian:
         """The noise of the readings. Those that are not used count for nothing in it."""
@@ -94,18 +125,46 @@ class Errors:
     @cached_property
     def discrepancy(self) -> tuple[Array, Array]:
         """Its patterns over the outputs, and the variance of each that they leave out."""
-        if (discrepancy := self.learnt.discrepancy) is None:
+        if (discrepancy := self.learnt.discrepancy) is None or self.has_field:
             return np.zeros((0, len(self.signal))), np.zeros(len(self.signal))
-        signal = self.signal
-        patterns, left = discrepancy.patterns(self.unknowns.points, signal, self.measurement().sd())
-        for link in self.unknowns.links:
-            source, target = signal[link.source], signal[link.target]
-            factor = link.sign * (
-                (source / target) ** link.power if source and target else not link.power
-            )
-            patterns[:, link.target] += factor * patterns[:, link.source]
-            left[link.target] += factor**2 * left[link.source]
-        return patterns, left
+        points, noise_sd = self.unknowns.smooth_points, self.measurement().sd()
+        patterns, left = discrepancy.patterns(points, self.signal, noise_sd)
+        return patterns @ self._links.T, self._links.power(2) @ left
+
+    @property
+    def discrepancy_sd(self) -> Array:
+        """At each output, before the readings are seen."""
+        points, signal = self.unknowns.smooth_points, self.signal
+        if self.learnt.discrepancy is None:
+            return np.zeros(len(signal))
+        return self.learnt.discrepancy.sd(
+            points, points.magnitudes(signal) if self.has_field else signal
+        )
+
+    @property
+    def _fields(self) -> tuple[ErrorField, ...]:
+        """The discrepancy of each kind of reading."""
+        mesh, kinds = self.unknowns.error_mesh, self.unknowns.smooth_points.kind
+        if not (self.has_field and self.learnt.discrepancy and mesh):
+            return ()
+        law, sd = mesh.field(self.learnt.discrepancy.length * RANGE_IN_LENGTHS), self.discrepancy_sd
+        return tuple(
+            (self._links @ sparse.diags_array(sd * (kinds == kind)) @ mesh.interpolation(), law)
+            for kind in np.unique(kinds[kinds != UNREAD])
+        )
+
+    @cached_property
+    def _links(self) -> sparse.csr_array:
+        """Adds to each output that is never read the discrepancy of its relatives."""
+        signal, links = self.signal, self.unknowns.links
+        factors = [
+            link.sign * ((source / target) ** link.power if source and target else not link.power)
+            for link in links
+            for source, target in [signal[[link.source, link.target]]]
+        ]
+        places = np.reshape([(link.target, link.source) for link in links], (-1, 2)).astype(int)
+        added = sparse.csr_array((factors, tuple(places.T)), (len(signal), len(signal)))
+        return sparse.eye_array(len(signal), format="csr") + added
 
     @property
     def own_sd(self) -> Array:
@@ -114,10 +173,18 @@ class Errors:
 
     @cached_property
     def unstated(self) -> ErrorBudget:
-        """The noise, the discrepancy and the mesh's error."""
-        doubt = self.mesh_doubt * self.of_mesh[None][: int(self.mesh_doubt > 0)]
-        patterns = np.vstack([self.discrepancy[0], doubt])
-        return ErrorBudget(self.measurement(self.own_sd), self.of_mesh, patterns)
+        """The noise, the discrepancy, the mesh's error, and what a correction leaves."""
+        patterns = np.vstack([self.discrepancy[0], self.doubts])
+        return ErrorBudget(self.measurement(self.own_sd), self.of_mesh, patterns, self._fields)
+
+    @property
+    def doubts(self) -> Array:
+        """Patterns for what is doubted of the mesh's error, and of a correction."""
+        rows = [self.mesh_doubt * self.of_mesh]
+        if self.correction and self.reference:
+            rows.append(self.reference.doubt * self.correction.difference)
+            rows.append((self.correction.move > 0) * self.correction.missed)
+        return np.reshape([row for row in rows if row.any()], (-1, len(self.signal)))
 
     @cached_property
     def budget(self) -> ErrorBudget:
@@ -136,19 +203,20 @@ class Errors:
 
     @property
     def posterior(self) -> Posterior:
-        return replace(self.problem, prior=self.prior, noise=self.budget.noise)
+        model = self.corrected(self.problem.model)
+        return replace(self.problem, model=model, prior=self.prior, noise=self.budget.noise)
 
     @property
     def stated_sigma(self) -> Array:
         """Of each reading; NaN if it is to be estimated."""
         noise, count = self.unknowns.noise, len(self.used)
-        return np.full(count, np.nan) if "sd" in noise.estimated else noise.sd[:count]
+        return np.where(self.is_apart | ("sd" not in noise.estimated), noise.sd[:count], np.nan)
 
     @property
     def observed_signal(self) -> float:
         """The RMS of the signal in the readings that are used."""
-        points = self.unknowns.points[: len(self.used)][self.used]
-        return rms(points.signal(self.problem.data[self.used]))
+        points = self.unknowns.points[: len(self.used)][self.main]
+        return rms(points.signal(self.problem.data[self.main]))
 
     def with_samples(self, error: ApproximationError) -> Errors:
         return replace(self, stated=error.budget(), noise_inflation=error.noise_inflation)
@@ -164,7 +232,7 @@ class Errors:
         return replace(
             self,
             problem=replace(self.problem, model=model, prior=pair.joint_prior),
-            outputs=pair.accurate,
+            cheap_outputs=pair.accurate,
             slopes={
                 **self.slopes,
                 **{n: 0.0 for n in names if n not in pair.simple.layout.columns},
@@ -182,21 +250,33 @@ class Errors:
             PartialModel(pair.accurate, size, prior.layout, point)
             for size in (len(self.used), len(self.signal))
         )
+        pair = self.corrected_pair(pair)
         errors = replace(
             self,
             problem=replace(self.problem, model=of_data, prior=prior),
-            outputs=outputs,
+            cheap_outputs=outputs,
             stated=self.stated.plus(*linearised_error(pair, len(self.used), point, groups)),
             slopes={n: slope for n, slope in self.slopes.items() if n in prior.layout.columns},
             held=point,
+            correction=self.correction and self.correction.restated_at(point),
             fit=replace(self.fit, law=prior.centred_at(pair.inferred(point))),
         )
         return errors, pair
+
+    def corrected_pair(self, pair: ModelPair) -> ModelPair:
+        simple = self.corrected(pair.simple)
+        accurate = simple if pair.accurate is pair.simple else self.corrected(pair.accurate)
+        return replace(pair, simple=simple, accurate=accurate)
 
     def weighted(self, fitted: Array) -> Array:
         """The whole noise's precision, times the readings less these `fitted` data."""
         noise = self.budget.noise
         return noise.precision((self.problem.data - noise.mean - fitted)[None])[0]
+
+    def expected_of_fields(self, fitted: Array) -> Array:
+        """As `expected`, for a discrepancy that is a field."""
+        residual = self.problem.data - self.budget.noise.mean - fitted
+        return self.budget.expected_of_fields(residual)[: len(fitted)]
 
     def expected(self, patterns: Array, fitted: Array) -> Array:
         """What the error with some of the `patterns` is expected to be, at the readings."""

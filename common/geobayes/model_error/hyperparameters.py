@@ -17,13 +17,13 @@ from functools import cached_property
 import numpy as np
 from scipy import spatial, special
 
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Indices
 from geobayes.inference.noise_size import SMALLEST_FACTOR
 from geobayes.model_error.bins import Bins
 from geobayes.model_error.discrepancy import Discrepancy
 from geobayes.model_error.evidence import Evidence
 from geobayes.model_error.points import Points
-from geobayes.model_error.unknowns import Learnt, Unknowns
+from geobayes.model_error.unknowns import Learnt, Noise, Unknowns
 
 # A discrepancy is taken up if it makes the data this many times as likely. Data from a right model
 # do that in under one run of so many, whatever the priors below (Markov's inequality).
@@ -59,19 +59,24 @@ def learn_hyperparameters(problem: BinnedProblem, unknowns: Unknowns, learnt: Le
     smooth = unknowns.discrepancy and _is_called_for(problem, unknowns)
     model = _Covariance(problem, unknowns, with_discrepancy=smooth)
     values = model.posterior_values
-    scale = model.scale(values)
-    if "sd" not in unknowns.noise.estimated:
-        # The stated noise may turn out to be partly smooth, but it is never made smaller in all.
-        ratio = values.get("size", 0.0) / np.median(unknowns.noise.sd[problem.bins.members])
-        scale = max(scale, float(np.sqrt(max(1 - ratio**2, 0.0))))
+    discrepancy = model.discrepancy(values)
+    least = least_scale(unknowns.noise, discrepancy, problem.bins.members)
     return replace(
         learnt,
-        scale=scale,
+        scale=max(model.scale(values), least),
         length=values.get("noise length", unknowns.noise.length),
         time=values.get("noise time", unknowns.noise.time),
-        discrepancy=model.discrepancy(values),
+        discrepancy=discrepancy,
         priors={p.name: model.sd_and_range(p.name, values) for p in unknowns.priors},
     )
+
+
+def least_scale(noise: Noise, discrepancy: Discrepancy | None, readings: Indices) -> float:
+    """The stated noise may turn out to be partly smooth, but it is never made smaller in all."""
+    if "sd" in noise.estimated:
+        return 0.0
+    ratio = discrepancy.size / np.median(noise.sd[readings]) if discrepancy else 0.0
+    return float(np.sqrt(max(1 - ratio**2, 0.0)))
 
 
 def _is_called_for(problem: BinnedProblem, unknowns: Unknowns) -> bool:

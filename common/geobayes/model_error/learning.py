@@ -10,18 +10,25 @@ import numpy as np
 from geobayes.arrays import Array, Mask
 from geobayes.gaussian import Gaussian, LowRankUpdate, factors_of
 from geobayes.inference.hessian import BLOCK
-from geobayes.inference.laplace import MAX_ITERATIONS, Laplace, Solver, laplace
+from geobayes.inference.laplace import MAX_ITERATIONS, Laplace, Solver, laplace, solver_for
+from geobayes.inference.optimality import is_sparse
+from geobayes.model import Linearization
 from geobayes.model_error.bins import Bins
 from geobayes.model_error.errors import Errors
 from geobayes.model_error.hyperparameters import BinnedProblem, learn_hyperparameters
 from geobayes.model_error.linearised import next_slope
-from geobayes.model_error.outliers import find_outliers
+from geobayes.model_error.outliers import find_outliers, pattern_scores
 from geobayes.model_error.points import rms
+from geobayes.model_error.recentring import is_current, is_exhausted, recentred
+from geobayes.model_error.scoring import LinearProblem, outliers_of, score_hyperparameters
 from geobayes.parallel.groups import Groups
+from geobayes.partial_models import PartialModel
+from geobayes.posterior import Posterior
 
-MAX_ROUNDS = 10
+MAX_ROUNDS, MAX_LONG_ROUNDS = 10, 15  # the second with many data, or with a correction
 # A round's fit only has to show the residuals. One to errors that are far too small would crawl.
 ROUGH_TOLERANCE, ROUGH_STEPS, FIRST_STEPS = 0.3, 10, 2
+WARM_STEPS = 20  # after so many, a fit has done most of what the model can
 SETTLED = 0.15  # the relative change of every sd and range under which no further round is needed
 SMALL_MOVE = 0.5  # likewise, how far a slope may be off, in posterior sds
 WEAK = 1e-3  # an eigenvalue of a direction that the data cannot tell from the prior
@@ -39,9 +46,10 @@ def learn(
     max_iterations: int = MAX_ITERATIONS,
 ) -> Errors:
     """The errors as a settled fit shows them."""
-    if not (mesh_error or errors.unknowns.is_learning or errors.slopes):
+    if not (mesh_error or errors.unknowns.is_learning or errors.slopes or errors.reference):
         return errors
-    for _ in range(MAX_ROUNDS):
+    is_long = errors.reference or solver_of(errors, solver) == "sparse"
+    for _ in range(MAX_LONG_ROUNDS if is_long else MAX_ROUNDS):
         previous, earlier = errors, errors.fit
         # Without its slopes a search would go far astray, so a few steps are taken to find them.
         is_scouting = bool(errors.slopes) and earlier is None
@@ -52,14 +60,23 @@ def learn(
         fit = laplace(
             errors.posterior,
             groups,
-            solver=solver,
+            solver=(chosen := solver_of(errors, solver)),
             start=earlier.law.mean if earlier else None,
-            tolerance=ROUGH_TOLERANCE,
+            tolerance=tolerance_for(errors.posterior, chosen, ROUGH_TOLERANCE),
             max_iterations=steps,
-        )
+        ).after(earlier)
+        is_last = steps < ROUGH_STEPS and not is_scouting
+        # From a cold start, a discrepancy would hide a flow that does not fit yet.
+        is_warm = not is_long or fit.converged or is_last or fit.iterations >= WARM_STEPS
+        point, is_corrected = fit.law.mean, is_current(errors, fit, groups)
+        is_recentred = is_warm and not (is_scouting or is_corrected or is_exhausted(errors))
+        if is_recentred:
+            errors, point = recentred(errors, fit, groups)
         if not is_scouting:
-            errors = _after(errors, fit, groups, mesh_error)
-        errors = replace(errors, fit=fit.after(earlier))
+            # A corrected model's mesh error needs the reference, so it is measured as seldom.
+            measure = mesh_error if is_recentred or not errors.reference else None
+            errors = _after(errors, fit, point, groups, measure, is_warm=is_warm)
+        errors = replace(errors, fit=replace(fit, law=errors.prior.centred_at(point), hessian=None))
         has_settled = _shared(groups, _has_settled(errors, previous))
         if errors.slopes and has_settled:  # a slope holds only for the noise of its fit
             posterior, slopes, moves = previous.posterior, {}, {}
@@ -67,18 +84,34 @@ def learn(
                 slopes[name], moves[name] = next_slope(posterior, fit, name, slope, groups)
             errors = replace(errors, slopes=slopes)
             has_settled = not is_scouting and max(moves.values()) < SMALL_MOVE
-        if has_settled and (fit.converged or steps < ROUGH_STEPS):
+        if has_settled and (is_last or (fit.converged and not is_recentred)):
             break
+        del fit, previous  # frees their factors
     return errors
+
+
+def solver_of(errors: Errors, asked: Solver | None) -> Solver:
+    """Only the sparse solver's way of learning tells readings in two units apart."""
+    posterior = errors.posterior
+    if asked is None and errors.is_apart.any() and is_sparse(posterior):
+        return "sparse"
+    return solver_for(posterior, asked)
+
+
+def tolerance_for(posterior: Posterior, solver: Solver, tolerance: float) -> float:
+    """A step's length sums over all that the data resolve, so many data allow a longer one."""
+    return (
+        tolerance * max(len(posterior.data) / 100, 1.0) ** 0.5 if solver == "sparse" else tolerance
+    )
 
 
 def _has_settled(errors: Errors, previous: Errors) -> bool:
     def sizes(errors: Errors) -> Array:
         learnt = errors.learnt
-        numbers = [learnt.scale, learnt.length or 1.0, learnt.time or 1.0]
+        numbers = [learnt.scale, learnt.scale_apart, learnt.length or 1.0, learnt.time or 1.0]
         numbers += [number for pair in learnt.priors.values() for number in pair]
         if learnt.discrepancy:
-            numbers.append(rms(learnt.discrepancy.sd(errors.unknowns.points, errors.signal)))
+            numbers.append(rms(errors.discrepancy_sd))
         return np.log(numbers)
 
     def in_sds(values: Array) -> float:
@@ -88,37 +121,47 @@ def _has_settled(errors: Errors, previous: Errors) -> bool:
     # The mesh's error may change by a little of the noise, or of what is doubted of it.
     allowed = max(0.5, errors.mesh_doubt / 2 * in_sds(errors.of_mesh))
     return bool(
-        np.array_equal(errors.used, previous.used)
+        np.sum(errors.used != previous.used) <= len(errors.used) // 1000
         and len(new) == len(old)
         and np.abs(new - old).max() < SETTLED
         and in_sds(errors.of_mesh - previous.of_mesh) < allowed
     )
 
 
-def _after(errors: Errors, fit: Laplace, groups: Groups, mesh_error: MeshError | None) -> Errors:
-    """What one fit shows."""
+def _after(
+    errors: Errors,
+    fit: Laplace,
+    point: Array,
+    groups: Groups,
+    mesh_error: MeshError | None,
+    *,
+    is_warm: bool,
+) -> Errors:
+    """What one fit shows, with the model linearised at a `point` that is its mean or near it."""
     unknowns, law, count = errors.unknowns, fit.law, len(errors.used)
     is_first = not errors.signal.any()
-    linearization = groups.attempt(lambda: errors.outputs.linearize(law.mean))
+    linearization = groups.attempt(lambda: errors.outputs.linearize(point))
     values = groups.agree(linearization.value)
     is_negligible = (
-        fit.iterations <= 2
+        fit.iterations <= 2 + (errors.fit.iterations if errors.fit else 0)
         and errors.mesh_doubt > 0
         and rms(errors.of_mesh[:count] / errors.noise_sd[:count]) < 0.02
     )
     if mesh_error and not _shared(groups, is_negligible):
-        of_mesh, doubt = groups.agree(groups.attempt(lambda: mesh_error(law.mean, values)))
+        of_mesh, doubt = groups.agree(groups.attempt(lambda: mesh_error(point, values)))
         errors = replace(errors, of_mesh=of_mesh, mesh_doubt=doubt)
     corrected = values + errors.of_mesh + errors.stated.mean
     errors = replace(errors, signal=unknowns.points.signal(corrected))
     if not (unknowns.is_learning or (errors.slopes and unknowns.noise.estimated)):
         return errors
 
+    if fit.hessian:
+        return _after_sparse(errors, linearization, point, groups, is_warm=is_warm)
+    errors = replace(errors, has_field=False)
+
     # J C J' is responses' responses, as far as the data can tell.
     assert isinstance(law, LowRankUpdate)
-    changes = np.vstack(
-        [law.mean - errors.problem.prior.mean, law.directions[fit.eigenvalues > WEAK]]
-    )
+    changes = np.vstack([point - errors.problem.prior.mean, law.directions[fit.eigenvalues > WEAK]])
     rows = groups.deal(len(changes), lambda some: linearization.jvp(changes[some]), batch=BLOCK)
     anomaly, responses = errors.problem.data - (corrected - rows[0])[:count], rows[1:, :count]
     learnt = errors.learnt
@@ -127,9 +170,29 @@ def _after(errors: Errors, fit: Laplace, groups: Groups, mesh_error: MeshError |
     # A first fit that outliers have pulled aside shows little else.
     is_pulled = is_first and learnt.outliers.any()
     if (unknowns.has_hyperparameters or unknowns.noise.estimated) and not is_pulled:
-        problem = _in_bins(errors, ~(errors.left_out | learnt.outliers), fit, anomaly, responses)
+        used = ~(errors.left_out | learnt.outliers | errors.is_apart)
+        problem = _in_bins(errors, used, fit, anomaly, responses)
+        unknowns = replace(unknowns, discrepancy=unknowns.discrepancy and is_warm)
         learnt = _shared(groups, learn_hyperparameters(problem, unknowns, learnt))
     return replace(errors, learnt=learnt)
+
+
+def _after_sparse(
+    errors: Errors, of_outputs: Linearization, point: Array, groups: Groups, *, is_warm: bool
+) -> Errors:
+    unknowns, count = errors.unknowns, len(errors.used)
+    errors = replace(errors, has_field=True)
+    of_data = PartialModel(errors.cheap_outputs, count).chained(of_outputs)
+    cheap = of_data.simplified or of_data
+    at_prior_mean = of_data.value - cheap.jvp((point - errors.problem.prior.mean)[None])[0]
+    anomaly = errors.problem.data - errors.budget.mean[:count] - groups.agree(at_prior_mean)
+    problem = LinearProblem(errors, cheap, anomaly, groups)
+    if unknowns.outliers and not np.array_equal(
+        found := outliers_of(problem), errors.learnt.outliers
+    ):
+        problem = problem.having(replace(errors.learnt, outliers=found))
+    may_be_smooth = unknowns.discrepancy and is_warm and unknowns.error_mesh is not None
+    return replace(errors, learnt=score_hyperparameters(problem, may_be_smooth=may_be_smooth))
 
 
 def _outliers(errors: Errors, anomaly: Array, responses: Array) -> Mask:
@@ -139,14 +202,11 @@ def _outliers(errors: Errors, anomaly: Array, responses: Array) -> Mask:
     if is_known:  # outliers that are still unfound may have raised the scale
         sd = np.sqrt(unknowns.noise.sd**2 + errors.discrepancy[1])
     patterns = np.vstack([responses, shared])
-    return find_outliers(
-        unknowns.points[:count],
-        anomaly,
-        patterns,
-        sd[:count],
-        ~errors.left_out,
-        sd_is_known=is_known,
-    )
+
+    def scores(set_aside: Mask) -> Array:
+        return pattern_scores(anomaly, patterns, sd[:count], set_aside | errors.left_out)
+
+    return find_outliers(unknowns.points[:count], scores, ~errors.left_out, sd_is_known=is_known)
 
 
 def _in_bins(
@@ -160,7 +220,7 @@ def _in_bins(
     residual -= errors.expected(errors.stated.patterns, fit.fitted)
     within = bins.within(residual) / sd[bins.members]
     freedom = max(len(bins.members) - max(len(bins.sd), fit.resolved), 0.0)
-    of_errors = np.vstack([errors.stated.patterns, errors.mesh_doubt * errors.of_mesh])[:, :count]
+    of_errors = np.vstack([errors.stated.patterns, errors.doubts])[:, :count]
     responses, of_errors = (rows @ bins.mean.T for rows in (responses, of_errors))
 
     def through_model(prior: Gaussian) -> Array:

@@ -22,6 +22,7 @@ from geobayes.gaussian import Gaussian, LowRankUpdate
 from geobayes.inference.approximation_error import ModelPair, linear_controls
 from geobayes.inference.hessian import BLOCK
 from geobayes.inference.laplace import Laplace
+from geobayes.inference.optimality import SparseHessian
 from geobayes.model import Linearization
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.streams import Stream
@@ -52,34 +53,46 @@ def next_slope(
     (along,) = law.covariance(weights[None])
     sd = groups.agree(float(np.sqrt(abs(layout.dot(weights, along)))))
 
-    assert isinstance(law, LowRankUpdate)
-    informed, noise = law.directions[fit.eigenvalues > WEAK], posterior.tempered_noise
-    if len(informed) == 0:
-        return slope, 0.0
-
     def linearized(steps: float) -> Linearization:
         return groups.attempt(lambda: posterior.model.linearize(law.mean + steps * along / sd))
+
+    def sparse_volume(steps: float) -> float:
+        system = SparseHessian(posterior, linearized(steps), groups).system
+        return system.log_volume / 2 - system.log_stiffness
+
+    if not (fit.hessian or (fit.eigenvalues > WEAK).any()):
+        return slope, 0.0
+    log_volume = (
+        sparse_volume if fit.hessian else _low_rank_volume(posterior, fit, linearized, groups)
+    )
+    change = (log_volume(STEP) - log_volume(-STEP)) / (2 * STEP * sd) - slope
+    prior_sd = np.sqrt(layout.dot(weights, posterior.prior.covariance(weights[None])[0]))
+    # A larger slope leads to where the true one is smaller, so a whole change would swing.
+    step = np.clip(DAMPING * change, -MAX_MOVE / prior_sd, MAX_MOVE / prior_sd)
+    return groups.agree(float(slope + step)), groups.agree(abs(change) * sd)
+
+
+def _low_rank_volume(
+    posterior: Posterior, fit: Laplace, linearized: Callable[[float], Linearization], groups: Groups
+) -> Callable[[float], float]:
+    """From the steps that `linearized` takes, to ln sqrt(det H) there, up to a constant."""
+    assert isinstance(fit.law, LowRankUpdate)
+    informed, noise = fit.law.directions[fit.eigenvalues > WEAK], posterior.tempered_noise
 
     def in_blocks(action: Callable[[Array], Array], rows: Array) -> Array:
         return groups.deal(len(rows), lambda some: action(rows[some]), batch=BLOCK)
 
     # The sums of the data that tell anything change little, so only those need an adjoint solve.
-    here = linearized(0.0)
-    patterns = noise.precision(in_blocks(here.jvp, informed))
+    patterns = noise.precision(in_blocks(linearized(0.0).jvp, informed))
     patterns = np.linalg.qr((patterns * noise.sd()).T)[0].T / noise.sd()
     of_noise = noise.covariance(patterns) @ patterns.T
-    del here  # frees its factor
 
     def log_volume(steps: float) -> float:
         rows = in_blocks(linearized(steps).vjp, patterns)
-        of_prior = layout.inner(rows, posterior.tempered_prior.covariance(rows))
+        of_prior = fit.law.layout.inner(rows, posterior.tempered_prior.covariance(rows))
         return float(np.linalg.slogdet(of_noise + of_prior)[1] / 2)
 
-    change = (log_volume(STEP) - log_volume(-STEP)) / (2 * STEP * sd) - slope
-    prior_sd = np.sqrt(layout.dot(weights, posterior.prior.covariance(weights[None])[0]))
-    # A larger slope leads to where the true one is smaller, so a whole change would swing.
-    step = np.clip(DAMPING * change, -MAX_MOVE / prior_sd, MAX_MOVE / prior_sd)
-    return groups.agree(float(slope + step)), abs(change) * sd
+    return log_volume
 
 
 def tilted(prior: Gaussian, slope: float) -> Gaussian:

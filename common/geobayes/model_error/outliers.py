@@ -1,5 +1,7 @@
 """Gross outliers: readings that the others contradict, while their neighbours fit."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import linalg, spatial, special
 
@@ -14,27 +16,31 @@ _MAD_TO_SD = 1.4826
 
 
 def find_outliers(
-    points: Points, data: Array, patterns: Array, sd: Array, used: Mask, *, sd_is_known: bool
+    points: Points, scores_without: Callable[[Mask], Array], used: Mask, *, sd_is_known: bool
 ) -> Mask:
-    """The data are `patterns`' w plus independent noise of this `sd`, with w standard normal.
+    """`scores_without` some readings gives how many sds each lies from what the others predict.
 
-    Each is scored by how many sds it lies from what the others predict. An outlier's score is
-    unlikely for any of the readings. It also stands out from the others' scores, both near it and
-    overall, so that a wrong model or an understated noise is not taken for outliers.
+    An outlier's score is unlikely for any of the readings. It also stands out from the others'
+    scores, both near it and overall, so that a wrong model or an understated noise is not taken for
+    outliers.
     """
-    outliers, count = np.zeros(len(data), bool), int(used.sum())
+    outliers, count = np.zeros(len(used), bool), int(used.sum())
     if count < MIN_READINGS:
         return outliers
     (numbers,) = np.nonzero(used)
     places = points[numbers].coordinates()
     near = spatial.KDTree(places).query(places, k=min(NEIGHBOURS + 1, count))[1]
-    data, white = data[numbers] / sd[numbers], patterns[:, numbers] / sd[numbers]
+
+    def scores_of(set_aside: Mask) -> Array:
+        outliers[numbers] = set_aside
+        return scores_without(outliers)[numbers]
+
     least = -special.ndtri(UNLIKELY / 2 / count) * sd_is_known
     # A median of n scores is as sure as a variance of about n / 2.
     ratio = -special.stdtrit(count / 2, 10 * UNLIKELY / 2 / count)
 
     found = np.zeros(count, bool)
-    scores = _scores(data, white, found)
+    scores = scores_of(found)
     for _ in range(MAX_ROUNDS):
         # An outlier pulls the fit away from its neighbours, so only the worst of them is tried.
         others = np.where(found, 0.0, scores)
@@ -42,18 +48,19 @@ def find_outliers(
         is_suspect &= others >= others[near].max(axis=1)
         if not is_suspect.any():
             break
-        tried = _scores(data, white, found | is_suspect)
+        tried = scores_of(found | is_suspect)
         typical = np.maximum(np.median(tried), np.median(tried[near], axis=1))
         confirmed = (found | is_suspect) & (tried > np.maximum(least, ratio * _MAD_TO_SD * typical))
         if np.array_equal(confirmed, found):
             break
-        found, scores = confirmed, _scores(data, white, confirmed)
+        found, scores = confirmed, scores_of(confirmed)
     outliers[numbers] = found
     return outliers
 
 
-def _scores(data: Array, patterns: Array, set_aside: Mask) -> Array:
-    """Each datum's distance from what the others that are kept predict, in sds. Noise has sd 1."""
+def pattern_scores(data: Array, patterns: Array, sd: Array, set_aside: Mask) -> Array:
+    """For data that are `patterns`' w plus independent noise of this `sd`; w is standard normal."""
+    data, patterns = data / sd, patterns / sd
     kept = patterns[:, ~set_aside]
     # The root of I + kept kept', without squaring the condition of sharp data.
     root = np.linalg.qr(np.vstack([kept.T, np.eye(len(kept))]), mode="r")

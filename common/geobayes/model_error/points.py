@@ -81,6 +81,13 @@ class Points:
             signal[is_level] -= values[is_level].mean()
         return signal
 
+    def magnitudes(self, signal: Array) -> Array:
+        """The length of the signal of all kinds at each place: a speed, from its components."""
+        place = labels(*np.nan_to_num(self.places).T, self.times)
+        first = np.unique(labels(place, self.kind), return_index=True)[1]
+        squares = (signal**2 * (self.kind != UNREAD))[first]
+        return np.sqrt(np.bincount(place[first], squares))[place]
+
     def coordinates(self) -> Array:
         """In which near points have like errors: kinds lie far apart, and then sites."""
         span = np.ptp(self.times) or 1.0

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
 
 from geobayes.arrays import Array, Mask
 from geobayes.gaussian import Gaussian
 from geobayes.model_error.discrepancy import Discrepancy
-from geobayes.model_error.points import Points
+from geobayes.model_error.points import UNREAD, Points
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,25 @@ class UnknownPrior:
     ranges: Sequence[float]
     build: Callable[[float, float], Gaussian]
 
+    @property
+    def first_guess(self) -> tuple[float, float]:
+        return self.sd or 1.0, self.ranges[len(self.ranges) // 3]
+
+
+@dataclass(frozen=True)
+class ErrorMesh:
+    """Where a discrepancy lives, if it is a field.
+
+    Attributes:
+        interpolation: Gives the matrix from its nodes to the outputs' places.
+        field: From a range in m, to a Matérn field of sd 1 that every rank holds whole.
+        ranges: The shortest and the longest that it can have.
+    """
+
+    interpolation: Callable[[], sparse.csr_array]
+    field: Callable[[float], Gaussian]
+    ranges: tuple[float, float]
+
 
 @dataclass(frozen=True)
 class Link:
@@ -72,6 +95,14 @@ class Unknowns:
     discrepancy: bool = False
     outliers: bool = False
     links: Sequence[Link] = ()
+    error_mesh: ErrorMesh | None = None
+
+    @cached_property
+    def smooth_points(self) -> Points:
+        """`points`, with those that can have no discrepancy marked as unread."""
+        if self.noise.apart is None:
+            return self.points
+        return replace(self.points, kind=np.where(self.noise.apart, UNREAD, self.points.kind))
 
     @property
     def has_hyperparameters(self) -> bool:
@@ -91,6 +122,7 @@ class Learnt:
     length, time: Of the noise's correlation.
     discrepancy: None unless the data call for one.
     priors: The sd and the range of each `UnknownPrior`, by name.
+    scale_apart: As `scale`, for the outputs that are `apart`.
     """
 
     outliers: Mask
@@ -99,3 +131,4 @@ class Learnt:
     time: float | None = None
     discrepancy: Discrepancy | None = None
     priors: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    scale_apart: float = 1.0

@@ -21,10 +21,12 @@ def swallowed(estimate: Estimate) -> Check:
     """What only a learnt error explains of the readings, over their signal."""
     errors, fitted = estimate.errors, estimate.result.fitted
     smooth = errors.expected(errors.discrepancy[0], fitted)
+    if errors.budget.fields:
+        smooth += errors.expected_of_fields(fitted)
     if (errors.learnt.length or errors.learnt.time) and errors.unknowns.noise.estimated:
         smooth += errors.budget.measurement.covariance(errors.weighted(fitted)[None])[0]
     further = np.nan_to_num(errors.stated_sigma) * np.sqrt(max(errors.learnt.scale**2 - 1, 0.0))
-    share = rms(np.hypot(smooth, further)[errors.used]) / (errors.observed_signal or 1.0)
+    share = rms(np.hypot(smooth, further)[errors.main]) / (errors.observed_signal or 1.0)
     return Check(share, share < MAX_SWALLOWED)
 
 
@@ -36,13 +38,21 @@ def add_learnt_errors(output: RunOutput, errors: Errors, readings: Readings, cau
         _add_discrepancy(output, errors, errors.learnt.discrepancy, causes)
     elif errors.unknowns.discrepancy:
         output.say("good", "The residuals call for no error beyond the stated ones.")
+    if (factor := errors.learnt.scale_apart) > 1.2:
+        names = " and ".join(np.unique(readings.quantity[errors.is_apart]))
+        output.summary["hyperparameters"][names] = {"noise_factor": factor}
+        output.say(
+            "note",
+            f"The readings of {names} scatter {factor:.2g} times as much as stated, as detail "
+            "within a cell makes them. The intervals include that.",
+        )
     add_outliers(output, errors.learnt.outliers, readings)
 
 
 def _add_hyperparameters(output: RunOutput, errors: Errors) -> None:
     learnt, estimated = errors.learnt, errors.unknowns.noise.estimated
     of_noise = {
-        "sd": ("sigma", float(errors.noise_sd[0])),
+        "sd": ("sigma", float(errors.noise_sd[errors.is_apart.argmin()])),
         "length": ("correlation_length", learnt.length),
         "time": ("correlation_time", learnt.time),
     }
@@ -61,10 +71,10 @@ def _add_hyperparameters(output: RunOutput, errors: Errors) -> None:
 
 
 def _add_discrepancy(output: RunOutput, errors: Errors, found: Discrepancy, causes: str) -> None:
-    used, is_stated = errors.used, "sd" not in errors.unknowns.noise.estimated
+    used, is_stated = errors.main, "sd" not in errors.unknowns.noise.estimated
     points, factor = errors.unknowns.points[: len(used)], errors.learnt.scale if is_stated else 1.0
     unit = errors.stated_sigma[used] if is_stated else 0.01 * errors.observed_signal
-    smooth = found.sd(points, errors.signal[: len(used)])[used] / unit
+    smooth = errors.discrepancy_sd[: len(used)][used] / unit
     size = output.summary["discrepancy"] = float(np.sqrt(rms(smooth) ** 2 + max(factor**2 - 1, 0)))
     details = {"sd": found.size, "share_of_signal": found.share, "noise_factor": factor}
     reaches = []

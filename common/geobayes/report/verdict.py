@@ -1,5 +1,7 @@
 """What every inversion reports of itself: its figures, and a verdict in plain words."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from geobayes.arrays import Indices
@@ -13,6 +15,7 @@ from geobayes.inference.mcmc import MAX_RHAT, Chains
 from geobayes.model_error.errors import Errors
 from geobayes.report.advice import Suspects, complaints
 from geobayes.report.charts import search_chart, steps_chart, trace_chart
+from geobayes.report.correction import add_correction
 from geobayes.report.estimate import Estimate
 from geobayes.report.learnt_errors import add_learnt_errors, swallowed
 from geobayes.report.output import Level, RunOutput
@@ -30,10 +33,15 @@ def run_checks(estimate: Estimate, neighbours: Indices) -> dict[str, Check]:
     fitted = result.fitted
     if isinstance(result, Assimilation):
         fitted = checks.best_fit(posterior, result.predicted)
+    whitened = posterior
+    if (errors := estimate.errors).budget.fields:  # then what they leave must be white
+        fitted = fitted + errors.budget.mean[: len(used)]
+        fitted = fitted + errors.budget.expected(posterior.data - fitted, slice(len(used)))
+        whitened = replace(posterior, noise=errors.budget.measurement)
     found = {
         "residual_size": checks.residual_size(posterior, result.fitted, slack, int(used.sum())),
         "residual_correlation": checks.residual_correlation(
-            posterior, fitted, neighbours[used[neighbours].all(axis=1)]
+            whitened, fitted, neighbours[used[neighbours].all(axis=1)]
         ),
         "prior_conflict": checks.prior_conflict(posterior, result.law, fit),
         "swallowed_signal": swallowed(estimate),
@@ -80,6 +88,7 @@ def add_verdict(
             "No error of the model is learnt from the residuals. If it has one that the case does "
             "not state, the intervals are too narrow.",
         )
+    add_correction(output, estimate)
     add_learnt_errors(output, errors, readings, suspects.of_error)
     output.verdict += later
     found |= output.checks

@@ -1,0 +1,88 @@
+"""When, and to where, the centre of a `correction` moves."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from geobayes.arrays import Array
+from geobayes.errors import SolveError
+from geobayes.inference.laplace import Laplace
+from geobayes.model_error.correction import Correction
+from geobayes.model_error.errors import Errors
+from geobayes.parallel.groups import Groups
+
+MAX_SOLVES = 12
+MAX_HALVINGS = 2
+# A correction serves while what it misses could move the MAP by under this, RMS, in posterior sds.
+SMALL_MISS = 0.2
+
+
+def is_current(errors: Errors, fit: Laplace, groups: Groups) -> bool:
+    """Whether the correction serves at this fit. What it misses grows as the move's square."""
+    if (last := errors.correction) is None:
+        return errors.reference is None
+    growth = (_move(errors, fit.law.mean, last.centre) / last.move) ** 2 if last.move else 1.0
+    return groups.world.bcast(growth * _size(errors, last.missed, fit) < SMALL_MISS)
+
+
+def is_exhausted(errors: Errors) -> bool:
+    return errors.correction is not None and errors.correction.solves >= MAX_SOLVES
+
+
+def recentred(errors: Errors, fit: Laplace, groups: Groups) -> tuple[Errors, Array]:
+    """With a correction about the fit's mean, or short of it if the reference fits worse there.
+
+    Also returns that centre.
+    """
+    assert errors.reference is not None
+    last, centre, posterior = errors.correction, fit.law.mean, errors.posterior
+    layout, count = posterior.prior.layout, len(posterior.data)
+    model, solves = errors.reference.model(layout), last.solves if last else 0
+    for halvings_left in reversed(range(MAX_HALVINGS + 1)):
+        solves += 1
+        try:
+            reference = groups.attempt(lambda at=centre: model.linearize(at))  # type: ignore[misc]
+        except SolveError as error:
+            if not halvings_left:
+                raise SolveError(
+                    f"{errors.reference.name} has no solution near the fit. {error}"
+                ) from None
+        else:
+            if last is None or not halvings_left:
+                break
+            old, new = (
+                posterior.cost(at, values[:count])
+                for at, values in ((last.centre, last.reference.value), (centre, reference.value))
+            )
+            if groups.agree(new - old < SMALL_MISS**2 * max(fit.resolved, 1.0)):
+                break
+            del reference  # frees its factor
+        centre = (centre + (last.centre if last else posterior.prior.mean)) / 2
+
+    foreseen = groups.attempt(lambda: errors.outputs.predict(centre))
+    correction = Correction(
+        layout,
+        centre,
+        reference,
+        groups.attempt(lambda: errors.cheap_outputs.linearize(centre)),
+        solves,
+        _move(errors, centre, last.centre) if last else 0.0,
+        groups.agree(reference.value - foreseen),
+        last.uncorrected if last else fit.law.mean,
+    )
+    return replace(errors, correction=correction), centre
+
+
+def _move(errors: Errors, point: Array, origin: Array) -> float:
+    prior = errors.prior
+    in_sds = (point - origin) / prior.sd()
+    return float(np.sqrt(prior.layout.dot(in_sds, in_sds) / prior.layout.size))
+
+
+def _size(errors: Errors, missed: Array, fit: Laplace) -> float:
+    """At most, how far this error of the outputs moves the MAP: RMS over what the data resolve."""
+    in_data = missed[: len(errors.used)]
+    square = in_data @ errors.budget.noise.precision(in_data[None])[0]
+    return float(np.sqrt(abs(square) / max(fit.resolved, 1.0)))
