@@ -40,6 +40,7 @@ from icesheet_inverse.case.outline import Outline
 from icesheet_inverse.case.outlined_ice import detailed, outlined_ice
 from icesheet_inverse.case.parameters import beta_of, uncertainty_of
 from icesheet_inverse.case.predictions import further_sensors
+from icesheet_inverse.case.radar import with_radar
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.case.surveying import survey_of
@@ -232,7 +233,7 @@ class IceProblem(Problem):
             self.notes += self.frame.check({"geometry": ice.footprint.bounds})
 
     def _survey(self) -> Survey | None:
-        return survey_of(
+        survey = survey_of(
             self.case,
             self._path,
             self.ice,
@@ -240,6 +241,9 @@ class IceProblem(Problem):
             self.frame,
             drops_rock=self.has_all_outputs,
         )
+        if survey and self.case.observations and (radar := self.case.observations.thickness):
+            return with_radar(survey, radar, self.ice, self.outline, self.frame)
+        return survey
 
     def _set_observed_ends(self) -> list[str]:
         """Returns a note on each."""

@@ -8,6 +8,7 @@ from geobayes.errors import InputError
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
+from icesheet_inverse.model.sensors import HORIZONTAL
 
 
 def verbs_of(
@@ -22,7 +23,7 @@ def verbs_of(
     verbs: list[Purpose] = [purpose]
     if purpose == "check":
         verbs = [] if drag_coefficient is None else ["forward"]
-        has_prior = case.prior.beta or case.prior.rate_factor
+        has_prior = case.prior.beta or case.prior.rate_factor or case.prior.thickness
         can_invert = survey is not None and len(survey.readings.values) > 0 and not is_frozen
         if not verbs or (
             can_invert and (has_prior or (_can_guess(case, survey) and not is_afloat))
@@ -36,7 +37,7 @@ def verbs_of(
         raise InputError('sliding.law = "none" leaves no sliding to infer. Remove it.')
     if survey is None:
         raise InputError("observations is missing, and an inversion needs it. Add [observations].")
-    if is_afloat and case.prior.rate_factor is None:
+    if is_afloat and not (case.prior.rate_factor or case.prior.thickness):
         raise InputError(
             "all the ice floats, so it has no drag. Check water_level; or add [prior.rate_factor], "
             "to infer that."
@@ -50,4 +51,4 @@ def _can_guess(case: IceCase, survey: Survey | None) -> bool:
     keys, readings = case.observations, survey.readings
     sigmas = readings.sigmas(keys, readings.rows, readings.quantity)
     has_noise = keys.one_sigma is not None or np.isfinite(sigmas).all()
-    return bool(has_noise and (readings.quantity != "vz").any())
+    return bool(has_noise and np.isin(readings.quantity, HORIZONTAL).any())

@@ -7,6 +7,7 @@ import dataclasses
 import numpy as np
 
 from geobayes.arrays import Array
+from geobayes.case.fields import evaluate
 from geobayes.case.places import Places
 from geobayes.case.priors import MAX_LOG_SD, PriorPlan, Spread
 from geobayes.case.uncertainty import Quantity, Uncertainty
@@ -17,12 +18,14 @@ from icesheet_inverse.case.schema import (
     RATE_FACTOR_SD,
     IceCase,
     RateFactorPrior,
+    ThicknessPrior,
 )
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.observation import BETA
 
 # Beta is a logarithm, so a value past this is a drag coefficient given in its place.
 MAX_BETA = 40.0
+THIN = 1.0  # m
 
 
 def beta_of(ice: IceBody, on_bed: Places) -> Quantity:
@@ -76,7 +79,22 @@ def uncertainty_of(
     if of_rate:
         quantity = within if isinstance(of_rate.range, list) else on_plan
         inferred.append(_inferred_rate(of_rate, quantity, ice, np.log(rate_factor)))
+    if case.prior.thickness:
+        inferred.append(_inferred_thickness(case.prior.thickness, ice, on_bed))
     return Uncertainty(inferred, Uncertainty.of(others, None, errors).left_to_error)
+
+
+def _inferred_thickness(prior: ThicknessPrior, ice: IceBody, on_bed: Places) -> PriorPlan:
+    """The parameter is the logarithm of a factor on [geometry]'s thickness."""
+    plan = Quantity("thickness", ice.bed, on_bed, logarithmic=True).left_to_error(prior, "prior")
+    if prior.median is None:
+        return plan
+    given = ice.thickness[ice.footprint.node_columns]
+    median = evaluate(prior.median, "prior.thickness.median", on_bed, low=0)
+    # Both fall to nothing at a margin, where their ratio means little.
+    ratios = np.maximum(median, THIN) / np.maximum(given, THIN)
+    mean = np.log(np.where(given > 0, ratios, np.median(ratios[given > 0]))).round(9)
+    return PriorPlan.of(plan.name, plan.key, prior, mean, ice.bed, on_bed, MAX_LOG_SD)
 
 
 def _inferred_rate(

@@ -48,7 +48,7 @@ def further_sensors(case: IceCase, ice: IceBody, frame: Frame) -> tuple[Sensors,
     lows, highs = np.reshape(boxes, (-1, 2, len(axes))).swapaxes(0, 1)
     sensors = dataclasses.replace(Sensors.at(lows, np.array(quantities, str), highs), paths=paths)
     power = len(axes) + 1
-    units = {"flux": f"m{power}/a", "volume": f"m{power}", "basal_drag": "kPa"}
+    units = {"flux": f"m{power}/a", "volume": f"m{power}", "basal_drag": "kPa", "thickness": "m"}
     masses = {"flux": "Gt/a", "volume": "Gt"} if len(axes) == 2 else {}
     return sensors, Predictions(
         {p.name: units.get(p.quantity, "m/a") for p in case.prediction},

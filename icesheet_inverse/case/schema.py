@@ -107,6 +107,10 @@ class RateFactorPrior(Spread):
     median: FieldValue | None = key("A field: the centre. By default, `[ice]`'s value", None)
 
 
+class ThicknessPrior(Spread):
+    median: FieldValue | None = key("A field, in m: the centre. By default, `[geometry]`'s", None)
+
+
 class Priors(Keys):
     beta: Annotated[BetaPrior, measured_within(mean="", sd="")] | None = key(
         "Of the natural logarithm of the drag coefficient in Pa a/m. By default, "
@@ -117,6 +121,9 @@ class Priors(Keys):
         "With it, the rate factor is inferred too. It departs alike at all depths, unless `range` "
         "is a list",
         None,
+    )
+    thickness: Annotated[ThicknessPrior, measured_within(sd="", median="m")] | None = key(
+        "With it, [the thickness is inferred](ice-flow.md#thickness-and-radar) too", None
     )
 
 
@@ -161,6 +168,16 @@ ErrorMap = Annotated[
 ]
 
 
+class Radar(FieldTable):
+    sigma: Distance | None = key("m. One sd for all, in place of a table's column", None)
+
+    @pydantic.model_validator(mode="after")
+    def _has_file(self) -> Self:
+        if self.file is None:
+            raise ValueError("needs a file: a table, or a raster with gaps")
+        return self
+
+
 class IceObservations(Observations):
     vx: VelocityMap | None = key(
         "In place of `file`: a raster of the velocity along its own x axis, in m/a", None
@@ -190,6 +207,10 @@ class IceObservations(Observations):
         None,
     )
 
+    thickness: Annotated[Radar, measured("m"), pydantic.BeforeValidator(named_file)] | None = key(
+        "Radar: a table of `x`, `y` and `thickness`, or a raster with gaps", None
+    )
+
     @pydantic.model_validator(mode="after")
     def _one_source(self) -> Self:
         given = {name for name, value in self if value is not None}
@@ -214,10 +235,10 @@ Place = Annotated[
 
 class Prediction(PredictionKeys):
     quantity: Literal[
-        "flux", "basal_drag", "sliding_speed", "volume", "vx", "vy", "vz", "speed"
+        "flux", "basal_drag", "sliding_speed", "volume", "thickness", "vx", "vy", "vz", "speed"
     ] = key(
         "A flux through a gate; the mean basal drag in kPa; the sliding speed, at a place or as a "
-        "mean; the volume of ice; or a surface velocity"
+        "mean; the volume of ice; the thickness at a place; or a surface velocity"
     )
     x: Place | None = key("m. A position, or `[from, to]`. With none, the whole length", None)
     y: Place | None = key("Likewise, in 3-D", None)
@@ -291,4 +312,20 @@ class IceCase(Case):
             raise ValueError("side: only one may leave out along. Give the others their lines")
         if self.prior.rate_factor and "rate_factor" in self.model_error.stated:
             raise ValueError("rate_factor: is in both prior and model_error. Remove one")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _thickness_can_be_inferred(self) -> Self:
+        if self.observations and self.observations.thickness and not self.prior.thickness:
+            raise ValueError(
+                "observations.thickness: radar needs a thickness that is inferred. Add "
+                "[prior.thickness], with an sd and a range"
+            )
+        if self.prior.thickness and self.ice.flow == "stokes":
+            raise ValueError(
+                'prior.thickness: flow = "stokes" has a fixed mesh, so it cannot infer the '
+                'thickness. Set ice.flow = "depth-integrated"'
+            )
+        if self.prior.thickness and self.model_error.bed:
+            raise ValueError("model_error.bed: prior.thickness moves the bed already. Remove one")
         return self

@@ -17,7 +17,7 @@ from geobayes.io.tables.table import Table
 from icesheet_inverse.case.velocity_maps import along_flowline, on_map_axes
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.footprint import Grid
-from icesheet_inverse.model.sensors import QUANTITIES, Sensors
+from icesheet_inverse.model.sensors import HORIZONTAL, QUANTITIES, Sensors
 
 # A sensor may lie this far past an end, as a share of the length, as rounded positions do.
 _END_TOLERANCE = 1e-6
@@ -74,7 +74,7 @@ class Survey:
         if holds:
             is_placed = ~is_blank & np.isfinite(given).all(axis=1)
             is_off[is_placed] = ~holds(given[is_placed])
-            given[is_placed & ~is_off] = _onto_outline(given[is_placed & ~is_off], ice)
+            given[is_placed & ~is_off] = onto_outline(given[is_placed & ~is_off], ice)
         readings = Readings.of(table, quantities, given, zeros, zeros, is_off)
         if "speed" in table:
             table.require(~(table.numbers("speed") < 0), "speed", "is negative. Name the column vx")
@@ -108,7 +108,7 @@ class Survey:
     def speeds(self, values: Array, used: Mask | bool = True) -> tuple[Array, Array]:
         """From a value for each reading: the places that have horizontal ones, and their speeds."""
         quantity = self.readings.quantity
-        chosen = used & (quantity != "vz")
+        chosen = used & np.isin(quantity, HORIZONTAL)
         rows, row = np.unique(self.readings.rows[chosen], return_inverse=True)
         is_speed, squares = quantity[chosen] == "speed", values[chosen] ** 2
         of_speed, of_parts = (np.bincount(row, squares * kind) for kind in (is_speed, ~is_speed))
@@ -133,7 +133,7 @@ def read_table(source: str | Path | FileFormat, frame: Frame, ice: IceBody | Non
     return Table.read(source, units, axes, frame=frame)
 
 
-def _onto_outline(places: Array, ice: IceBody) -> Array:
+def onto_outline(places: Array, ice: IceBody) -> Array:
     """Cells follow an outline only closely, so a place on the ice may lie just off them."""
     if isinstance(ice.footprint, Grid):
         return places

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -70,6 +70,11 @@ class IceBody(Extrusion):
         """The share of a thinning by which the base rises. A floating surface sinks by the rest."""
         water = self.sea or WaterLevel(0.0)
         return np.where(self.afloat, self.density / water.water_density, 1.0)
+
+    def thinned(self, loss: Array) -> IceBody:
+        """With each column thinner by so many m. One that floats settles at its new height."""
+        sinks = loss * (1 - self.base_share)
+        return replace(self, base=self.base + loss - sinks, surface=self.surface - sinks)
 
     @property
     def effective_pressure(self) -> Array:

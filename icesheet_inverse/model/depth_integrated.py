@@ -11,7 +11,7 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from geobayes import InputError, Part
+from geobayes import InputError, Layout, Model, Part
 from geobayes.arrays import Array, Indices
 from geobayes.fem import NodeMesh, Parameter, SteadyProblem
 from geobayes.fem.dofs import components
@@ -24,6 +24,13 @@ from icesheet_inverse.model.boundaries import FIRST_SIDE, column_constraints, fa
 from icesheet_inverse.model.column_velocity import VelocityTerms
 from icesheet_inverse.model.ends import WaterLevel, outside_load
 from icesheet_inverse.model.flow import GLEN_N_CHANGE, LOG_RATE_CHANGE, Equations, Fields, IceFlow
+from icesheet_inverse.model.thickness import (
+    LOG_THICKNESS_CHANGE,
+    LinearInThickness,
+    OfLogThickness,
+    ScaledByThickness,
+    thickening,
+)
 
 AFLOAT, PARTLY_GROUNDED, GROUNDED = range(3)  # the tags of cells
 
@@ -31,7 +38,8 @@ AFLOAT, PARTLY_GROUNDED, GROUNDED = range(3)  # the tags of cells
 class DepthIntegrated(IceFlow):
     """Blatter-Pattyn flow with a fixed profile of shear, solved on the plane of the bed.
 
-    It has the methods of a `Glacier`, and costs far less. Its models are sparse.
+    It has the methods of a `Glacier`, and costs far less. Its models are sparse, and may also take
+    "log_thickness_change" on `ice.bed`: the logarithm of a factor on the thickness.
 
     Args:
         ice: A Section or a Volume. Its layers matter only to fields that vary with depth.
@@ -79,7 +87,8 @@ class DepthIntegrated(IceFlow):
         ice, mesh = self.ice, self.mesh
         state = dolfinx.fem.Function(self.space)
         at_columns = ice.surface, ice.thickness, self._pressure[ice.bed.node_of_vertex]
-        surface, thickness, pressure = self._vector_field(np.column_stack(at_columns))
+        fields: Fields = {LOG_THICKNESS_CHANGE: self._vector_field(np.column_stack(at_columns))}
+        surface, thickness, pressure = fields[LOG_THICKNESS_CHANGE]
 
         def column(both: ufl.core.expr.Expr) -> physics.Column:
             parts, half = list(both), ice.footprint.dimension
@@ -87,7 +96,6 @@ class DepthIntegrated(IceFlow):
             return physics.Column(sliding, shear, surface, thickness, self._exponent)
 
         u, v = column(state), column(ufl.TestFunction(self.space))
-        fields: Fields = {}
         beta = self._whole_beta(fields, drag_factor, base_beta)
         # These two have a component for each depth.
         at_depths = (self._from_body() @ self.log_rate_factor).reshape(len(ice.base), -1)
@@ -135,7 +143,29 @@ class DepthIntegrated(IceFlow):
     def _observation(self, points: Array, axes: Indices) -> sparse.csr_array:
         return VelocityTerms.of(self.ice, self.space, self.glen_n, points, axes).matrix
 
+    def _point_model(
+        self, layout: Layout, points: Array, axes: Indices, condense_at: Array | None = None
+    ) -> Model:
+        if LOG_THICKNESS_CHANGE not in layout.columns:
+            return super()._point_model(layout, points, axes)
+        # A point keeps its share of the depth. The vertical velocity there follows the slopes.
+        ice, terms = self.ice, VelocityTerms.of(self.ice, self.space, self.glen_n, points, axes)
+        by_thickness = terms.by_thickness + terms.by_surface * (1 - ice.base_share)
+        return ScaledByThickness(
+            OfLogThickness(self._full_model(layout, terms.of_state)[0]),
+            LinearInThickness(ice, layout, terms.factors, by_thickness),
+            terms.sums,
+        )
+
     def _parameter(self, part: Part, function: dolfinx.fem.Function) -> Parameter:
+        if part.name == LOG_THICKNESS_CHANGE:
+            # It moves the surface by a share, the thickness wholly, and the pressure not at all.
+            shares = np.outer(1 - self.ice.base_share, [1, 0, 0]) + np.array([0, 1, 0])
+            changes = thickening(self.ice, 1 if part.size == 1 else self.ice.bed.size)
+            rows = changes[np.arange(len(shares)).repeat(3)]
+            return self._vector_parameter(
+                part.name, function, sparse.diags_array(shares.ravel()) @ rows
+            )
         if part.name not in (LOG_RATE_CHANGE, GLEN_N_CHANGE) or part.size == 1:
             return super()._parameter(part, function)
         if self.ice.is_within(part):

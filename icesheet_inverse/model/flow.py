@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import dolfinx
 import numpy as np
@@ -25,6 +25,7 @@ from icesheet_inverse.model.observation import BETA, Coefficient, reading
 from icesheet_inverse.model.pointwise import compiled_sliding
 from icesheet_inverse.model.quadrature import Quadrature
 from icesheet_inverse.model.sensors import Sensors
+from icesheet_inverse.model.thickness import thickened
 
 # The parameters beside beta: departures from the glacier's own values.
 LOG_RATE_CHANGE, GLEN_N_CHANGE = "log_rate_change", "glen_n_change"
@@ -151,6 +152,17 @@ class IceFlow(ABC):
         moved = type(self)(ice, **self._keywords(), comm=layout.comm)
         return moved.plain_model(sensors, layout).predict(parameters)
 
+    def with_thickness(self, log_factors: ArrayLike) -> Self:
+        """The same flow, on the ice that a value of "log_thickness_change" implies.
+
+        Args:
+            log_factors: The logarithm of the factor on the thickness: a number, or one for each
+                node of `ice.bed`.
+        """
+        keywords = self._keywords()
+        keywords.update(effective_pressure=self._pressure, frozen=self.frozen)
+        return type(self)(thickened(self.ice, log_factors), **keywords, comm=self.mesh.comm)
+
     def _keywords(self) -> dict[str, Any]:
         """Those that make the same flow of other ice."""
         return {
@@ -161,9 +173,9 @@ class IceFlow(ABC):
             "flow_law": self.flow_law,
         }
 
-    def velocity_model(self, points: Array, layout: Layout) -> ResidualModel:
+    def velocity_model(self, points: Array, layout: Layout) -> Model:
         """From the parameters of `layout`, to u_x at each point, then the next component."""
-        return self._full_model(layout, self._velocity_observation(points))[0]
+        return self._point_model(layout, *self._each_axis(points))
 
     def velocity(
         self,
@@ -194,7 +206,8 @@ class IceFlow(ABC):
         equations = self.equations(
             1.0 if drag_coefficient is None else drag_coefficient, 0.0 if beta is None else beta
         )
-        model = ResidualModel(self._problem(equations), [], self._velocity_observation(points))
+        observation = self._observation(*self._each_axis(points))
+        model = ResidualModel(self._problem(equations), [], observation)
         return lambda: model.predict(np.empty(0)).reshape(self.dimension, -1).T
 
     def read(self, sensors: Sensors, quadrature: Quadrature, velocity: Array, beta: Array) -> Array:
@@ -215,9 +228,8 @@ class IceFlow(ABC):
         model = reading(solved, self.ice, sensors, quadrature, lambda speed, _: law(speed, beta))
         return model.predict(np.zeros(1))
 
-    def _velocity_observation(self, points: Array) -> sparse.csr_array:
-        axes = np.arange(self.dimension).repeat(len(points))
-        return self._observation(np.tile(points, (self.dimension, 1)), axes)
+    def _each_axis(self, points: Array) -> tuple[Array, Indices]:
+        return np.tile(points, (self.dimension, 1)), np.arange(self.dimension).repeat(len(points))
 
     def _full_model(
         self, layout: Layout, observation: sparse.csr_array

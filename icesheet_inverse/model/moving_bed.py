@@ -1,6 +1,5 @@
 """A glacier whose bed elevation is uncertain."""
 
-import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -42,10 +41,7 @@ class MovingBed(Model):
         at_nodes = np.broadcast_to(self._bed.gather(parts[BED_CHANGE]), ice.bed.size)
         rise = at_nodes[ice.bed.node_of_vertex]
         rise = np.minimum(rise, (1 - THINNEST) * ice.thickness) * (ice.thickness > 0)  # a tip stays
-        # A floating column thins by as much, and settles at its new height.
-        sinks = rise * (1 - ice.base_share)
-        moved = dataclasses.replace(ice, base=ice.base + rise - sinks, surface=ice.surface - sinks)
-        return self._solve(moved, self._others, self._others.join(parts))
+        return self._solve(ice.thinned(rise), self._others, self._others.join(parts))
 
     def linearize(self, parameters: Array) -> Linearization:
         return by_differences(self, parameters)

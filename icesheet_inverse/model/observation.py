@@ -12,6 +12,11 @@ from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.quadrature import Quadrature
 from icesheet_inverse.model.reading import Parts, Reading, Slopes
 from icesheet_inverse.model.sensors import Sensors
+from icesheet_inverse.model.thickness import (
+    LOG_THICKNESS_CHANGE,
+    LinearInThickness,
+    ScaledByThickness,
+)
 
 BETA = "beta"  # the name of the sliding law's parameter
 
@@ -27,7 +32,19 @@ def reading(
         velocities = _BasalDrag(velocities, ice, quadrature, law)
     if quadrature.sliding_points.size:
         velocities = _Speeds(velocities, quadrature.sliding_points)
-    return _Observation(velocities, quadrature, sensors)
+    if quadrature.gate_points.size and LOG_THICKNESS_CHANGE in velocities.layout.columns:
+        velocities = _through_gates(velocities, ice, quadrature)
+    return _Observation(velocities, ice, quadrature, sensors)
+
+
+def _through_gates(velocities: Model, ice: IceBody, quadrature: Quadrature) -> Model:
+    """A gate's weights are those of the given thickness, so its velocities carry the change."""
+    gates, count = quadrature.gate_points, velocities.data_size
+    to_gates = ice.footprint.interpolation(quadrature.points[gates, :-1])
+    relative = sparse.diags_array(1 / np.maximum(to_gates @ ice.thickness, 1e-9)) @ to_gates
+    matrix = selection(gates, count).T @ relative
+    factors = LinearInThickness(ice, velocities.layout, np.ones(count), matrix)
+    return ScaledByThickness(velocities, factors, sparse.eye_array(count, format="csr"))
 
 
 class _BasalDrag(Reading):
@@ -83,28 +100,39 @@ class _Speeds(Reading):
 class _Observation(Reading):
     """Applies the weights of a Quadrature to a model of its points. A speed is a length."""
 
-    def __init__(self, inner: Model, quadrature: Quadrature, sensors: Sensors) -> None:
-        super().__init__(inner, len(sensors.x))
+    def __init__(
+        self, inner: Model, ice: IceBody, quadrature: Quadrature, sensors: Sensors
+    ) -> None:
+        varies = LOG_THICKNESS_CHANGE in inner.layout.columns
+        super().__init__(inner, len(sensors.x), uses_parameters=varies)
         self.data_places = sensors.places
         self._weights = quadrature.weights
-        self._constants = quadrature.constants
+        self._given = given = quadrature.of_thickness @ ice.thickness
+        self._of_thickness = (
+            LinearInThickness(ice, self.layout, given, quadrature.of_thickness) if varies else None
+        )
         lengths = ["speed"] if sensors.y is None else ["speed", "basal_drag"]
         self._is_length = np.isin(sensors.quantity, lengths)
         self._is_length[list(sensors.paths)] = True
 
     def _apply(self, values: Array, parts: Parts) -> Array:
-        along, across = self._sums(values)
+        along, across = self._sums(values, parts)
         along[:, self._is_length] = np.hypot(along[:, self._is_length], across[:, self._is_length])
         return along
 
     def _slopes(self, values: Array, parts: Parts) -> Slopes:
-        along, across = self._sums(values)
+        along, across = self._sums(values, parts)
         angle, rows = np.arctan2(across, along) * self._is_length, np.arange(2 * self.data_size)
         heading = np.array([np.cos(angle), np.sin(angle)])
-        return _vectors(heading, rows.reshape(2, -1), len(rows)) @ self._weights, {}
+        by_sums = _vectors(heading, rows.reshape(2, -1), len(rows))
+        if self._of_thickness is None:
+            return by_sums @ self._weights, {}
+        by_thickness = by_sums @ self._of_thickness.slope(parts)
+        return by_sums @ self._weights, {LOG_THICKNESS_CHANGE: by_thickness}
 
-    def _sums(self, at_points: Array) -> list[Array]:
-        return np.split((self._weights @ at_points.T).T + self._constants, 2, axis=-1)
+    def _sums(self, at_points: Array, parts: Parts) -> list[Array]:
+        of_ice = self._of_thickness(parts) if self._of_thickness else self._given
+        return np.split((self._weights @ at_points.T).T + of_ice, 2, axis=-1)
 
 
 def _vectors(components: Array, outputs: Indices, size: int) -> sparse.csr_array:

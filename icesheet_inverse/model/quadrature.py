@@ -11,32 +11,35 @@ import shapely
 from scipy import sparse
 
 from geobayes.arrays import Array, Indices
+from geobayes.parallel.prolongation import selection
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.footprint import Footprint
-from icesheet_inverse.model.sensors import Sensors
+from icesheet_inverse.model.sensors import THICKNESS, Sensors
 
 _NODES, _WEIGHTS = (values / 2 for values in np.polynomial.legendre.leggauss(3))
 
 
 @dataclass(frozen=True)
 class Quadrature:
-    """output = constants + weights @ (the component `axis` of the velocity at each point).
+    """output = weights @ (the velocity's component `axis` at each point) + of_thickness @ H.
 
-    The rows of `weights` go by sensor, and then again for the part along y of those that read
-    a horizontal vector's length. Two kinds of point are read in another way first. Each kind lists
-    all its places for one axis after another.
+    H is each column's thickness. The rows of both matrices go by sensor, and then again for the
+    part along y of those that read a horizontal vector's length. Two kinds of point are read in
+    another way first. Each kind lists all its places for one axis after another.
 
     Attributes:
         sliding_points: These are turned into speeds, in their first row.
         drag_points: These are turned into drags. They lie at the `drag_places`.
+        gate_points: The weights of these are proportional to the thickness at their places.
     """
 
     points: Array
     axis: Indices
     weights: sparse.csr_array
-    constants: Array
+    of_thickness: sparse.csr_array
     sliding_points: Indices
     drag_points: Indices
+    gate_points: Indices
 
     @property
     def drag_places(self) -> Array:
@@ -79,13 +82,18 @@ class Quadrature:
             added.append(add(points, vertical, row, 0.0))  # it counts only through the speed
             drag_points = np.hstack([drag_points, added])
 
-        constants = np.zeros(2 * count)
+        (rows,) = np.nonzero(quantity == THICKNESS)
+        of_thickness = selection(rows, 2 * count).T @ ice.footprint.interpolation(lows[rows])
         for row in rows_of("volume"):
             places, areas = over_box(ice, lows[row], highs[row])
-            constants[row] = areas @ ice.footprint.interpolation(places) @ ice.thickness
+            to_row = selection(np.full(len(areas), row), 2 * count).T * areas
+            of_thickness += to_row @ ice.footprint.interpolation(places)
         points, axes, rows, weights = map(np.concatenate, zip(*pieces, strict=True))
         matrix = sparse.csr_array((weights, (rows, np.arange(len(rows)))), (2 * count, len(rows)))
-        return cls(points, axes, matrix, constants, sliding_points, drag_points)
+        gate_points = np.flatnonzero(np.isin(rows, rows_of("flux")))
+        return cls(
+            points, axes, matrix, of_thickness.tocsr(), sliding_points, drag_points, gate_points
+        )
 
 
 def over_box(ice: IceBody, low: Array, high: Array) -> tuple[Array, Array]:

@@ -13,6 +13,8 @@ from geobayes.arrays import Array, Mask
 from icesheet_inverse.model.footprint import Footprint
 
 QUANTITIES = ("vx", "vy", "vz", "speed")
+HORIZONTAL = ("vx", "vy", "speed")
+THICKNESS = "thickness"
 OVER_AREA = ("basal_drag", "sliding_speed", "volume")
 
 
@@ -22,10 +24,10 @@ class Sensors:
 
     Attributes:
         x: In m.
-        quantity: At the surface, in m/a: "vx", "vy", "vz", or the horizontal "speed". The mean
-            "basal_drag", in kPa; the mean "sliding_speed", in m/a; or the "volume" of ice. Or the
-            "flux" along the axis on which a gate has no width, in m^3/a. On a Section, volumes and
-            fluxes are for each metre of width.
+        quantity: At the surface, in m/a: "vx", "vy", "vz", or the horizontal "speed". The
+            "thickness", in m. The mean "basal_drag", in kPa; the mean "sliding_speed", in m/a; or
+            the "volume" of ice. Or the "flux" along the axis on which a gate has no width, in
+            m^3/a. On a Section, volumes and fluxes are for each metre of width.
         x_end: Where a mean, a volume or a gate ends, in m. By default, the first two reach the far
             side. A sliding speed that ends where it starts is that of one place.
         y: In m, on a Volume.
@@ -42,7 +44,7 @@ class Sensors:
     paths: Mapping[int, Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        known = [*QUANTITIES, "flux", *OVER_AREA]
+        known = [*QUANTITIES, THICKNESS, "flux", *OVER_AREA]
         if self.y is None:
             known.remove("vy")
         if np.shape(self.x) != np.shape(self.quantity) or not np.isin(self.quantity, known).all():

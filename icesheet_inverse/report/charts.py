@@ -12,7 +12,7 @@ from geobayes.report.output import Chart, MeshFields
 from geobayes.report.plots import BLUE, GREEN, GREY, RED, band, legend, readings
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.section import Section
-from icesheet_inverse.model.sensors import QUANTITIES
+from icesheet_inverse.model.sensors import QUANTITIES, THICKNESS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -99,6 +99,22 @@ def implied(section: Section, fields: dict[str, Array]) -> Chart:
 
     caption = "With ±2 sd. A rheology is the mean through the ice; the rate factor is in Pa⁻ⁿ a⁻¹."
     return Chart("What the data imply", caption, draw, 0.6 + 1.6 * len(shown))
+
+
+def thickness(
+    section: Section, fields: dict[str, Array], survey: Survey | None, estimate: Estimate
+) -> Chart:
+    def draw(figure: Figure) -> None:
+        axes, km, median = figure.subplots(), section.x / 1000, fields["thickness"]
+        low, high = median * np.exp(np.outer([-2, 2], fields["thickness_sd_log"]))
+        band(axes, km, median, low, high, "estimate")
+        axes.plot(km, fields["thickness_given"], "--", color=GREY, label="as in [geometry]")
+        if survey and (rows := survey.sensors.quantity == THICKNESS).any():
+            values, is_outlier = survey.readings.values[rows], ~estimate.errors.used[rows]
+            readings(axes, survey.sensors.x[rows] / 1000, values, is_outlier)
+        _along_flow(axes, section, "thickness, m")
+
+    return Chart("Thickness", "The median, with ±2 sd of its logarithm.", draw, 2.6)
 
 
 def surface(

@@ -15,7 +15,7 @@ _PLAIN = {
     "sliding_speed": ("sliding speed", "m/a"),
     "sliding_speed_sd": ("sd of the sliding speed", "m/a"),
     "surface_speed": ("surface speed of the flow alone", "m/a"),
-    "thickness": ("thickness", "m"),
+    "thickness_sd_log": ("sd of the natural logarithm of the thickness", ""),
 }
 _DRAGS = {"basal_drag": "basal drag", "basal_drag_sd": "sd of the basal drag"}
 
@@ -50,6 +50,7 @@ def map_layers(glacier: IceFlow, meshes: Mapping[str, MeshFields]) -> MapLayers 
     grounded = np.zeros(len(ice.base))
     fields["afloat"] = Layer("1 where ice floats", "", grounded, shown=ice.grounding, hidden=1.0)
     fields |= {name: Layer(*words, bed[name]) for name, words in _PLAIN.items() if name in bed}
+    fields["thickness"] = Layer("thickness", "m", bed["thickness"], draws="bed/thickness_draws")
     if "beta_mean" in bed:
         names = {
             "posterior_mean": "beta_mean",

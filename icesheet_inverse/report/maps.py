@@ -12,6 +12,7 @@ from geobayes.report.estimate import Estimate
 from geobayes.report.output import Chart, MeshFields
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
+from icesheet_inverse.model.sensors import HORIZONTAL
 from icesheet_inverse.report.map_panels import Panel, chart
 
 type Fields = Mapping[str, Array]
@@ -35,6 +36,8 @@ def charts(
         found.append(_drag(ice, bed))
     if "rate_factor" in bed:
         found.append(_rate_factor(ice, bed))
+    if "thickness_sd_log" in bed:
+        found.append(_thickness(ice, bed))
     vx, vy, vz = (flow.fields[name][ice.vertex_at[:, -1]] for name in ice.velocity_names)
     panels = [
         _speed("speed, m/a", bed["surface_speed"], arrows=np.column_stack([vx, vy])),
@@ -68,6 +71,16 @@ def _rate_factor(ice: IceBody, bed: Fields) -> Chart:
     return chart(ice, title, "The mean through the ice, in Pa⁻ⁿ a⁻¹.", panels)
 
 
+def _thickness(ice: IceBody, bed: Fields) -> Chart:
+    change = bed["thickness"] - bed["thickness_given"]
+    panels = [
+        Panel("thickness, m", bed["thickness"], "Blues"),
+        Panel("less the given one, m", change, "RdBu", _about_zero(change[ice.covered])),
+        *_doubt("sd of its ln", bed["thickness_sd_log"], bed["thickness_prior_sd_log"]),
+    ]
+    return chart(ice, "Thickness", "The median. An sd of 0.1 in its ln is about 10 %.", panels)
+
+
 def _doubt(title: str, sd: Array, prior_sd: Array | None) -> list[Panel]:
     panels = [Panel(title, sd, "magma_r", (0.0, float(sd.max())))]
     if prior_sd is not None:
@@ -96,7 +109,7 @@ def _drag(ice: IceBody, bed: Fields) -> Chart:
 def _fit(ice: IceBody, survey: Survey, estimate: Estimate) -> Chart:
     readings, errors = survey.readings, estimate.errors
     fitted, panels = estimate.fit.mean[: len(readings.values)], []
-    if (readings.quantity != "vz").any():
+    if np.isin(readings.quantity, HORIZONTAL).any():
         places, observed = survey.speeds(readings.values)
         top = float(np.quantile(observed, 0.995))
         panels = [

@@ -1,6 +1,6 @@
 """What an ice run reports: its tables, fields and charts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,17 +10,20 @@ from scipy import sparse
 from geobayes import Linearization, Part
 from geobayes.arrays import Array
 from geobayes.case.outputs import Outputs
+from geobayes.fem import ResidualModel
 from geobayes.parallel.prolongation import selection
 from geobayes.report.estimate import Estimate
 from geobayes.report.fit import fit_columns
 from geobayes.report.implied import Implied, implied_entry
-from geobayes.report.output import Columns, MeshFields, RunOutput
+from geobayes.report.output import Columns, Draws, MeshFields, RunOutput
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.flow import GLEN_N_CHANGE, LOG_RATE_CHANGE, LOG_WIDTH_CHANGE, IceFlow
 from icesheet_inverse.model.moving_bed import BED_CHANGE
 from icesheet_inverse.model.observation import BETA
 from icesheet_inverse.model.section import Section
+from icesheet_inverse.model.sensors import THICKNESS
+from icesheet_inverse.model.thickness import LOG_THICKNESS_CHANGE, thickened
 from icesheet_inverse.physics import GRAVITY
 from icesheet_inverse.report import charts, maps
 from icesheet_inverse.report.layers import map_layers
@@ -34,7 +37,7 @@ _DEPARTURES = {
 _FURTHER_COLUMNS = (
     *("afloat", "sliding_speed", "sliding_speed_sd"),
     *("rate_factor", "rate_factor_sd_log", "glen_n", "glen_n_sd", "bed", "bed_sd"),
-    *("width", "width_sd_log"),
+    *("width", "width_sd_log", "thickness", "thickness_sd_log"),
 )
 
 
@@ -44,16 +47,17 @@ class Reporter:
     survey: Survey | None
     places: Array  # of the rows of predicted.csv; NaN off the ice
     stated_drag_coefficient: Array | None  # that of [sliding], at each bed node
+    inferred_ice: IceBody | None = None  # with the thickness that was inferred, if it was
 
     @property
     def ice(self) -> IceBody:
-        return self.glacier.ice
+        return self.inferred_ice or self.glacier.ice
 
     @cached_property
     def points(self) -> Array:
         """Where velocities are needed: at each vertex, on the base, and above the survey's rows."""
-        placed = self.places[~np.isnan(self.places[:, 0])]
-        return np.vstack([self.ice.body.points, self._base[0], self.ice.on_surface(*placed.T)])
+        ice, placed = self.glacier.ice, self.places[~np.isnan(self.places[:, 0])]
+        return np.vstack([ice.body.points, self._base[0], ice.on_surface(*placed.T)])
 
     @cached_property
     def _base(self) -> tuple[Array, sparse.csr_array]:
@@ -61,7 +65,7 @@ class Reporter:
 
         A triangle's corners carry none of a quadratic's mean, so alone they would misstate it.
         """
-        ice = self.ice
+        ice = self.glacier.ice
         if ice.footprint.dimension == 1 or self.glacier.degree == 1:
             (columns,) = np.nonzero(ice.covered)
             return ice.base_points[columns], selection(columns, len(ice.base)).T.tocsr()
@@ -96,6 +100,10 @@ class Reporter:
         `bed_rise` has the mean and the sd of the implied change of the bed, if that is uncertain.
         """
         assert self.survey is not None
+        log_factors = estimate.whole(estimate.law.mean).get(LOG_THICKNESS_CHANGE)
+        if log_factors is not None and self.inferred_ice is None:
+            reporter = replace(self, inferred_ice=thickened(self.ice, log_factors))
+            return reporter.of_inversion(estimate, implied, bed_rise, outputs, draws)
         ice, law, prior, joint = (
             self.ice,
             estimate.law,
@@ -111,8 +119,10 @@ class Reporter:
         model = self.glacier.velocity_model(self.points, joint.layout)
         at_base = self.glacier.velocity_model(self._base[0], joint.layout)
         sliding = at_base.linearize(joint.mean)
-        velocity = model.observe_state().reshape(ice.body.dimension, -1).T
-        output = self._of_flow(velocity, beta)
+        velocity = (
+            model.observe_state() if isinstance(model, ResidualModel) else model.predict(joint.mean)
+        )
+        output = self._of_flow(velocity.reshape(ice.body.dimension, -1).T, beta)
         output.tables["predicted.csv"] = _with_fit(
             output.tables["predicted.csv"], fit_columns(outputs, estimate)
         )
@@ -140,6 +150,8 @@ class Reporter:
         if ice.track:
             columns["easting"], columns["northing"] = ice.track.at(columns["x"]).T
         columns |= {name: bed.fields[name] for name in _FURTHER_COLUMNS if name in bed.fields}
+        if self.inferred_ice is None:
+            del columns["thickness"]
         if ice.footprint.dimension == 1 and ice.width is None:
             output.say(
                 "note",
@@ -165,6 +177,8 @@ class Reporter:
             (coefficient,) = estimate.single_values(BETA, logarithmic=True, unit="Pa a/m")
             singles[BETA] = itself | {"sd_log": bed.fields["beta_sd"][0]}
             singles["drag_coefficient"] = coefficient
+        if LOG_THICKNESS_CHANGE in parts:
+            self._add_thickness(output, estimate, draws[LOG_THICKNESS_CHANGE])
         if LOG_RATE_CHANGE not in parts:
             return
         means = self._column_means(parts[LOG_RATE_CHANGE])
@@ -178,6 +192,19 @@ class Reporter:
             entry["median"] *= typical
             entry["interval_95"] = [typical * end for end in entry["interval_95"]]
             singles["rate_factor"] = entry
+
+    def _add_thickness(self, output: RunOutput, estimate: Estimate, draws: Draws) -> None:
+        bed, given = output.meshes["bed"], self.glacier.ice.thickness
+        laws = estimate.law, estimate.posterior.tempered_prior
+        sd, prior_sd = (estimate.whole(law.sd())[LOG_THICKNESS_CHANGE] for law in laws)
+        bed.fields["thickness_sd_log"] = self._at_columns(sd)
+        bed.fields["thickness_prior_sd_log"] = self._at_columns(prior_sd)
+        bed.fields["thickness_given"] = given
+        bed.draws["thickness"] = draws.mapped(lambda a: given * np.exp(self._at_columns(a)))
+        if len(sd) == 1:
+            (output.summary["parameters"]["thickness"],) = estimate.single_values(
+                LOG_THICKNESS_CHANGE, logarithmic=True, unit="times the given value"
+            )
 
     def _add_implied(self, output: RunOutput, implied: Implied, sliding: Linearization) -> None:
         """The rheology and the width; and the sds of the sliding and the drag."""
@@ -242,6 +269,8 @@ class Reporter:
         drag = [charts.drag(ice, bed.fields)] if "basal_drag" in bed.fields else []
         if estimate:
             drag += [charts.implied(ice, bed.fields)]
+        if estimate and self.inferred_ice:
+            drag += [charts.thickness(ice, bed.fields, self.survey, estimate)]
         first = [charts.beta(ice, bed, stated), *drag, surface] if estimate else [surface, *drag]
         output.charts += [*first, charts.flow(ice, flow)]
 
@@ -257,6 +286,10 @@ class Reporter:
             table = self.survey.readings.table.columns()
         table |= {f"predicted_{n}": v for n, v in zip(ice.velocity_names, at_rows.T, strict=True)}
         table["predicted_speed"] = np.linalg.norm(at_rows[:, :-1], axis=1)
+        if self.survey and THICKNESS in self.survey.readings.table:
+            is_placed = ~np.isnan(places[:, 0])
+            table["predicted_thickness"] = thickness = np.full(len(places), np.nan)
+            thickness[is_placed] = ice.footprint.interpolation(places[is_placed]) @ ice.thickness
 
         sliding = (self._base[1] @ on_base).T
         speed = (sliding * self._heading(sliding)).sum(axis=0)

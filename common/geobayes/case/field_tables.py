@@ -38,7 +38,7 @@ def read_values(
         columns.append("mean")
     columns = list(dict.fromkeys(columns))
     units = {**axes, **dict.fromkeys(columns, field.wanted_unit or "")}
-    table = Table.read(_table_keys(field, columns), units, required, frame=frame, start=start)
+    table = Table.read(table_keys(field, columns), units, required, frame=frame, start=start)
     column = next((name for name in columns if name in table), None)
     if column is None:
         raise InputError(
@@ -134,13 +134,15 @@ def _between_rows(
     return Sample(table.path, result, hole, ended, between.beyond, close, spacing, refuse)
 
 
-def _table_keys(field: FieldTable, columns: list[str]) -> FieldTable:
-    """With its `column` and `unit` put as the table reader takes them."""
+def table_keys(field: FieldTable, columns: list[str]) -> FieldTable:
+    """With its `column`, as the first of `columns`, and its `unit` put for the table reader."""
     changes: dict[str, Any] = {}
     if field.column and isinstance(field.columns, list):
-        changes["columns"] = ["value" if name == field.column else name for name in field.columns]
+        changes["columns"] = [
+            columns[0] if name == field.column else name for name in field.columns
+        ]
     elif field.column:
-        changes["columns"] = {**(field.columns or {}), "value": field.column}  # type: ignore[dict-item]
+        changes["columns"] = {**(field.columns or {}), columns[0]: field.column}  # type: ignore[dict-item]
     if field.unit:
         changes["units"] = (field.units or {}) | dict.fromkeys(columns, field.unit)
     return field.model_copy(update=changes)

@@ -38,6 +38,7 @@ class Outputs:
     blank_rows: Indices
     blank_quantity: NDArray[np.str_]
     relatives: list[tuple[int, Relative]]  # each with its number among the `further` outputs
+    apart: Mask | None = None  # the outputs in another unit than the rest, if any are read
 
     @classmethod
     def of(
@@ -58,7 +59,9 @@ class Outputs:
             for relative in relatives.get(further[number], ())
             if relative.quantity in names
         ]
-        return cls(readings, len(further), rows, names[which], needed)
+        quantity = [*readings.quantity, *further, *names[which], *(r.quantity for _, r in needed)]
+        apart = np.isin(quantity, readings.apart) if readings.apart else None
+        return cls(readings, len(further), rows, names[which], needed, apart)
 
     @property
     def links(self) -> list[Link]:
@@ -112,11 +115,14 @@ class Outputs:
         )
 
     def noise(self, keys: Observations) -> Noise:
-        """An output with no sd of its own takes the readings' median."""
+        """An output with no sd of its own takes the median of the readings in its unit."""
         of_readings, count = self.readings.stated_noise(keys), len(self.readings.values)
         size = self.predicted.stop + len(self.blank_rows) + len(self.relatives)
-        sd = np.full(size, np.median(of_readings.sd))
+        is_apart = self.readings.is_apart
+        sd = np.full(size, np.median(of_readings.sd[~is_apart]))
+        if self.apart is not None:
+            sd[self.apart] = np.median(of_readings.sd[is_apart])
         sd[:count] = of_readings.sd
         given = self.readings.sigmas(keys, self.blank_rows, self.blank_quantity)
         sd[self.cells[count:][given > 0]] = given[given > 0]
-        return Noise(sd, of_readings.length, of_readings.time, of_readings.estimated)
+        return Noise(sd, of_readings.length, of_readings.time, of_readings.estimated, self.apart)

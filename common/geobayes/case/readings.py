@@ -39,6 +39,7 @@ class Readings:
     times: Array
     kinds: Indices  # readings of one quantity in one test share a number
     tests: Indices  # likewise, those of one test
+    apart: Sequence[str] = ()  # quantities in another unit than the rest, with sds in the table
 
     @classmethod
     def of(
@@ -86,6 +87,10 @@ class Readings:
             tests,
         )
 
+    @property
+    def is_apart(self) -> Mask:
+        return np.isin(self.quantity, self.apart)
+
     @cached_property
     def points(self) -> Points:
         rank = rank_in_nest(self.places, site_numbers(self.table)[self.rows])
@@ -119,13 +124,17 @@ class Readings:
         }
         estimated = frozenset(name for name, value in given.items() if value == "estimate")
         if estimated and len(self.values):
-            length, time = spacings(self.points)
-            guess = {"sd": 0.05 * _spread(self.values), "length": length, "time": time}
+            length, time = spacings(self.points[~self.is_apart])
+            guess = {
+                "sd": 0.05 * _spread(self.values[~self.is_apart]),
+                "length": length,
+                "time": time,
+            }
             given |= {name: guess[name] for name in estimated}
         sd = self.white_noise(given["sd"]).sd()
         if given["length"] or given["time"]:
             point = labels(self.points.series, self.times)
-            is_repeat = np.ones(len(point), bool)
+            is_repeat = ~self.is_apart  # those have independent errors
             is_repeat[np.unique(point, return_index=True)[1]] = False
             if is_repeat.any():
                 one, other = self.rows[point == point[is_repeat.argmax()]][:2]
@@ -138,13 +147,13 @@ class Readings:
     def noise(self, keys: Observations) -> Gaussian:
         """The same, as a Gaussian."""
         stated = self.stated_noise(keys)
-        return self.points.noise(stated.sd, stated.length, stated.time)
+        return self.points.noise(stated.sd, stated.length, stated.time, self.is_apart)
 
     def sigmas(self, keys: Observations | None, rows: Indices, quantity: NDArray[np.str_]) -> Array:
         """The sd that is stated for each of these cells of the table, or NaN."""
         sigma = keys.one_sigma if keys else None
         sds = np.full(len(rows), sigma if isinstance(sigma, float) else np.nan)
-        for name in np.unique(quantity) if sigma is None else ():
+        for name in np.unique(quantity) if sigma is None else self.apart:
             column = self.table.numbers(self._sigma_column(name))
             sds[quantity == name] = column[rows[quantity == name]]
         return np.where(sds > 0, sds, np.nan)
@@ -158,19 +167,17 @@ class Readings:
         return np.isin(np.arange(len(self.table)), self.rows)
 
     def white_noise(self, sigma: float | None = None) -> Diagonal:
-        """Independent errors, with the sds in the table or with one `sigma` for all."""
+        """Independent errors, with the sds in the table or with one `sigma` for all not apart."""
         table = self.table
-        if len(self.values) == 0:
+        if self.is_apart.all():
             raise InputError(
                 f"{table.path}: holds no readings. Give values in a column named "
                 f"{' or '.join(self.quantities)}; the columns are "
                 f"{shorten(', '.join(table.header), 200)}. Or say which it is, beside the file's "
                 f'name: columns = {{ {self.quantities[0]} = "..." }}.'
             )
-        if sigma is not None:
-            return Diagonal(np.zeros(len(self.values)), sigma)
-        sds = np.empty(len(self.values))
-        for quantity in np.unique(self.quantity):
+        sds = np.full(len(self.values), sigma or np.nan)
+        for quantity in np.unique(self.quantity) if sigma is None else self.apart:
             name = self._sigma_column(quantity)
             if name not in table:
                 raise InputError(
@@ -191,7 +198,8 @@ class Readings:
             notes.append(f"{self.dropped} empty or fill readings were dropped.")
         if table.unused:
             notes.append(f"these columns are not used: {shorten(', '.join(table.unused), 200)}.")
-        if sigma and any(name.startswith("sigma") for name in table.known):
+        kept = {self._sigma_column(name) for name in self.apart}
+        if sigma and any(name.startswith("sigma") for name in table.known.keys() - kept):
             notes.append("observations.sigma replaces its columns of sigma.")
         return [f"{table.path}: {note}" for note in notes]
 

@@ -129,7 +129,9 @@ class Method:
         if unknowns.noise.estimated or unknowns.priors:  # the trials take what the case's data give
             errors, *_ = next(self._final_errors([self.first_errors], self._groups))
             sd, learnt = errors.noise_sd[: len(posterior.data)], errors.learnt
-            noise = unknowns.points[: len(sd)].noise(sd, learnt.length, learnt.time)
+            noise = unknowns.points[: len(sd)].noise(
+                sd, learnt.length, learnt.time, errors.is_apart
+            )
             posterior = dataclasses.replace(posterior, noise=noise)
             joint = with_factors(pair.joint_prior, errors.estimated_priors)
             pair = dataclasses.replace(pair, joint_prior=joint)

@@ -119,7 +119,7 @@ class Errors:
         sd = (self.noise_sd if sd is None else sd)[: len(data)]
         sd = np.where(used, sd, SET_ASIDE * (np.ptp(data) + sd))
         return self.unknowns.points[: len(data)].noise(
-            sd, self.learnt.length, self.learnt.time, ~used
+            sd, self.learnt.length, self.learnt.time, ~self.main
         )
 
     @cached_property

@@ -107,7 +107,8 @@ class Unknowns:
     @property
     def has_hyperparameters(self) -> bool:
         """Beside the noise's size, which `estimate_noise` can find alone."""
-        return bool(self.discrepancy or self.priors or self.noise.estimated - {"sd"})
+        alone = {"sd"} if self.noise.apart is None else set()  # it would scale every reading's
+        return bool(self.discrepancy or self.priors or self.noise.estimated - alone)
 
     @property
     def is_learning(self) -> bool:

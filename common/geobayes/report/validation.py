@@ -83,6 +83,8 @@ def validation_output(
     table["outlier"] = outlier_column(readings, found.outliers)
     output = RunOutput({"predicted.csv": table}, {}, [_chart(readings, found)])
 
+    # Readings in another unit are scored by themselves.
+    outliers, found = found.outliers, replace(found, outliers=found.outliers | readings.is_apart)
     scores, count = found.scores(readings.values), int(found.scored.sum())
     rows = {"As in the case": scores}
     held_out: dict[str, Any] = {**scores, "by": by, "runs": len(folds), "readings": count}
@@ -92,15 +94,20 @@ def validation_output(
         f"{by} in {len(folds)} run(s). Their mean sd is {scores['mean_sd']:.3g}, and the RMS error "
         f"{scores['rms_error']:.3g}."
     )
-    held = round(scores["coverage_95"] * count)
-    if scores["coverage_95"] < MIN_COVERAGE and special.bdtr(held, count, 0.95) < 0.01:
-        advice = "They are too narrow. In predicted.csv, look for what the misses have in common."
-        output.say("bad", f"{sentence} {advice}")
-    else:
-        output.say("good", sentence)
+    _judge(output, sentence, scores["coverage_95"], count)
+    for name in readings.apart:
+        own = replace(found, outliers=outliers | (readings.quantity != name))
+        if number := int(own.scored.sum()):
+            row = rows[f"Readings of {name}"] = own.scores(readings.values)
+            held_out[name] = {**row, "readings": number}
+            sentence = (
+                f"Of {number} readings of {name}, they hold {row['coverage_95']:.1%}. Their mean "
+                f"sd is {row['mean_sd']:.3g}, and the RMS error {row['rms_error']:.3g}."
+            )
+            _judge(output, sentence, row["coverage_95"], number)
     if not found.converged:
         output.say("bad", "A run did not converge. Use invert to see why.")
-    add_outliers(output, found.outliers, readings)
+    add_outliers(output, outliers, readings)
     if uniform:
         uniform = replace(uniform, outliers=found.outliers)
         other = held_out["uniform"] = rows["Uniform properties"] = uniform.scores(readings.values)
@@ -119,6 +126,14 @@ def validation_output(
         ),
     ]
     return output
+
+
+def _judge(output: RunOutput, sentence: str, coverage: float, count: int) -> None:
+    if coverage < MIN_COVERAGE and special.bdtr(round(coverage * count), count, 0.95) < 0.01:
+        advice = "They are too narrow. In predicted.csv, look for what the misses have in common."
+        output.say("bad", f"{sentence} {advice}")
+    else:
+        output.say("good", sentence)
 
 
 def _chart(readings: Readings, found: HeldOut) -> Chart:
