@@ -43,7 +43,7 @@ from icesheet_inverse.case.predictions import further_sensors
 from icesheet_inverse.case.radar import with_radar
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.survey import Survey
-from icesheet_inverse.case.surveying import survey_of
+from icesheet_inverse.case.surveying import is_averaged, survey_of
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.depth_integrated import DepthIntegrated
 from icesheet_inverse.model.ends import Speed
@@ -117,6 +117,8 @@ class IceProblem(Problem):
             self.further, self.predictions = further_sensors(case, ice, frame)
             self._check_map()
         self.survey = self._survey()
+        if self.survey and is_averaged(case, self.survey):  # 0.1.0 had other readings
+            self.code = {**self.code, "averaging of pixels": "blocks"}
         with blaming(path):
             self.notes += self._set_observed_ends()
             self.verbs = verbs_of(case, purpose, ice, self.survey, self.drag_coefficient)

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import shapely
 from scipy.spatial import KDTree
 
 from geobayes.arrays import Array
 from geobayes.io import intake
 from geobayes.io.geo.crs import Frame
-from geobayes.io.geo.rasters import Raster
+from geobayes.io.tables.table import Table
 from icesheet_inverse.case.outline import Outline
 from icesheet_inverse.case.schema import IceObservations
 from icesheet_inverse.case.survey import read_table
-from icesheet_inverse.case.velocity_maps import on_map_axes, read_maps
+from icesheet_inverse.case.velocity_maps import VelocityRasters, on_map_axes
 
 MAX_PIXELS = 250_000
 NEIGHBOURS = 12
@@ -78,16 +77,10 @@ class ObservedFlow:
     @classmethod
     def of(cls, keys: IceObservations | None, outline: Outline, frame: Frame) -> ObservedFlow:
         places, (vx, vy, speed) = np.empty((0, 2)), np.empty((3, 0))
-
-        def pixels(raster: Raster) -> dict[str, Array]:
-            bounds = np.reshape(shapely.bounds(outline.given), (2, 2))
-            points = raster.centres(bounds, frame, most=MAX_PIXELS).reshape(-1, 2)
-            return dict(zip("xy", points[outline.holds(points)].T, strict=True))
-
         if keys is not None:
             # The survey reads the same files, and makes the remarks on them.
             with intake.recording():
-                table = read_table(keys, frame) if keys.file else read_maps(keys, frame, pixels)
+                table = read_table(keys, frame) if keys.file else _some_pixels(keys, outline, frame)
                 table = on_map_axes(table, frame)
                 places = np.column_stack([table.coordinates("x"), table.coordinates("y")])
                 vx, vy, speed = map(table.numbers, ("vx", "vy", "speed"))
@@ -95,3 +88,11 @@ class ObservedFlow:
         return cls(
             *(Scattered.of(places, np.column_stack(c), outline) for c in ([vx, vy], [speed]))
         )
+
+
+def _some_pixels(keys: IceObservations, outline: Outline, frame: Frame) -> Table:
+    rasters, bounds = VelocityRasters(keys, frame), np.reshape(outline.given.bounds, (2, 2))
+    points = rasters.grid.centres(bounds, frame, most=MAX_PIXELS).reshape(-1, 2)
+    points = points[outline.holds(points)]
+    layers = rasters.read(rasters.grid.pixels(points, frame).round())
+    return rasters.table({"x": points[:, 0], "y": points[:, 1]} | layers)

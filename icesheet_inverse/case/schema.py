@@ -202,8 +202,8 @@ class IceObservations(Observations):
     sigma_vx: ErrorMap | None = key("m/a. Of the raster `vx`: a number, or a raster", None)
     sigma_vy: ErrorMap | None = key("Likewise", None)
     spacing: Distance | None = key(
-        "m. Between readings taken from rasters. By default, each pixel is one, thinned to about "
-        "1000",
+        "m. The width of the blocks in which the rasters' pixels are averaged. By default, "
+        "[it suits the mesh and the flow](ice.md#rasters)",
         None,
     )
 

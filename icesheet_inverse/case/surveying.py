@@ -13,7 +13,7 @@ from icesheet_inverse.case.extent import Columns
 from icesheet_inverse.case.outline import Outline
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.survey import Survey, read_table
-from icesheet_inverse.case.velocity_maps import sample_velocity
+from icesheet_inverse.case.velocity_blocks import average_velocity
 from icesheet_inverse.model.body import IceBody
 
 
@@ -46,7 +46,13 @@ def survey_of(
         table = read_table(keys, frame, ice)
     else:
         with blaming(path):
-            table, note = sample_velocity(keys, ice, frame, is_read)
+            table, note = average_velocity(case, ice, frame, is_read)
         notes.append(note)
     survey = Survey.of(table, ice, frame, is_no_rock if ice.footprint.dimension == 2 else None)
     return dataclasses.replace(survey, notes=notes + survey.notes)
+
+
+def is_averaged(case: IceCase, survey: Survey) -> bool:
+    """Whether its readings come from blocks of a raster's pixels."""
+    has_spacing = case.observations is not None and case.observations.spacing is not None
+    return has_spacing or bool((survey.readings.table.numbers("pixels") > 1).any())

@@ -1,25 +1,24 @@
-"""Velocities on a map: readings from rasters, and their components along the model's axes."""
+"""Velocities on a map: their rasters, and their components along the model's axes."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 
 import numpy as np
 
 from geobayes import InputError
-from geobayes.arrays import Array, Mask
+from geobayes.arrays import Array
 from geobayes.errors import blaming
 from geobayes.io.geo.crs import Frame
 from geobayes.io.geo.formats import is_raster
 from geobayes.io.geo.raster_files import open_raster
-from geobayes.io.geo.rasters import Raster
 from geobayes.io.sources import FieldTable
 from geobayes.io.tables.table import Table
 from icesheet_inverse.case.schema import IceObservations
 from icesheet_inverse.model.body import IceBody
 
-DEFAULT_PLACES, MAX_PLACES = 1000, 1_000_000
+type Layers = dict[str, Array]
+
 MAX_SPEED = 100_000  # m/a
 # Between the flow and the flowline, in degrees: worth a word, and past which it is no flowline.
 NOTICEABLE_ANGLE, MAX_ANGLE = 20, 60
@@ -42,110 +41,54 @@ def raster_axes(field: object, name: str, points: Array, frame: Frame) -> Array:
         return frame.axes(points, raster.crs, field.file)
 
 
-def sample_velocity(
-    keys: IceObservations, ice: IceBody, frame: Frame, holds: Callable[[Array], Mask]
-) -> tuple[Table, str]:
-    """A table as a user might have made it from the rasters, and a note on how it was made.
+class VelocityRasters:
+    """The rasters that [observations] names: of the velocity, and of its errors.
 
-    `holds` says whether each of some places on the map has 3-D ice.
+    Attributes:
+        grid: The first. Its file is closed, so it only says where its pixels lie.
     """
-    spacing = 0.0
 
-    def places(raster: Raster) -> dict[str, Array]:
-        nonlocal spacing
-        x, points, spacing = _places(ice, raster, frame, keys.spacing)
-        if x is None:
-            return dict(zip("xy", points[holds(points)].T, strict=True))
-        return {"x": x, "easting": points[:, 0], "northing": points[:, 1]}
+    def __init__(self, keys: IceObservations, frame: Frame) -> None:
+        self._keys, self._frame = keys, frame
+        self._maps = {
+            n: field for n in _LAYERS if isinstance(field := getattr(keys, n), FieldTable)
+        }
+        self._empty = dict(self._maps)  # those in which no value has been found yet
+        first, source = next(iter(self._maps.items()))
+        with blaming(f"observations.{first}"), open_raster(source, _LAYERS[first]) as raster:
+            self.grid = raster
 
-    table = read_maps(keys, frame, places)
-    note = f"Velocities are read at {len(table)} places, about {spacing:.4g} m apart"
-    note += "." if ice.track else f", on {len(table) * spacing**2 / 1e6:.4g} km²."
-    if not keys.correlation_length:
-        note += (
-            " Their errors count as independent, which neighbouring pixels' seldom are: set "
-            "observations.correlation_length to the width of the tracking window."
-        )
-    return table, note
+    def read(self, pixels: Array) -> Layers:
+        """Each layer at these whole pixels of `grid`, in m/a. All are NaN where an error is."""
+        layers = {}
+        for name, field in self._maps.items():
+            with blaming(f"observations.{name}"), open_raster(field, _LAYERS[name]) as raster:
+                values = raster.at_pixels_of(self.grid, pixels, self._frame)
+                layers[name] = values = raster.converted(values, "m/a", self.grid.unit)
+                if np.isnan(values).all():
+                    continue
+                self._empty.pop(name, None)
+                if (fastest := np.nanmax(np.abs(values))) > MAX_SPEED:
+                    raise InputError(
+                        f"{field.file}: holds {fastest:.3g} m/a, which no ice reaches. Check its "
+                        "unit, and list any mark for no value in fill_values."
+                    )
+        for name in ("sigma_vx", "sigma_vy"):
+            if isinstance(sigma := getattr(self._keys, name), float):
+                layers[name] = np.full(len(pixels), sigma)
+        # A velocity is of no use without its error.
+        has_error = np.all([c > 0 for n, c in layers.items() if n.startswith("sigma")], axis=0)
+        return {name: np.where(has_error, values, np.nan) for name, values in layers.items()}
 
-
-def read_maps(
-    keys: IceObservations, frame: Frame, places: Callable[[Raster], dict[str, Array]]
-) -> Table:
-    """`places` gives the table's first columns, from the first raster. They end with a map's."""
-    maps = {name: field for name in _LAYERS if isinstance(field := getattr(keys, name), FieldTable)}
-    first, source = next(iter(maps.items()))
-    with blaming(f"observations.{first}"), open_raster(source, _LAYERS[first]) as raster:
-        place, unit, crs = places(raster), raster.unit, raster.crs
-    points = np.column_stack(list(place.values())[-2:])
-
-    columns = {}
-    for name, field in maps.items():
-        with blaming(f"observations.{name}"), open_raster(field, _LAYERS[name]) as raster:
-            pixels = raster.pixels(points, frame)
-            covered, values = raster.covers(pixels), np.full(len(points), np.nan)
-            values[covered] = raster.sample(pixels[covered])
-            columns[name] = raster.converted(values, "m/a", unit)
-            if np.isnan(columns[name]).all():
-                raise InputError(f"{field.file}: has no value on the ice. Check it, and crs.")
-            if (fastest := np.nanmax(np.abs(columns[name]))) > MAX_SPEED:
-                raise InputError(
-                    f"{field.file}: holds {fastest:.3g} m/a, which no ice reaches. Check its unit, "
-                    "and list any mark for no value in fill_values."
-                )
-    for name in ("sigma_vx", "sigma_vy"):
-        if isinstance(sigma := getattr(keys, name), float):
-            columns[name] = np.full(len(points), sigma)
-    # A velocity is of no use without its error.
-    has_error = np.all([c > 0 for name, c in columns.items() if name.startswith("sigma")], axis=0)
-    columns = {name: np.where(has_error, column, np.nan) for name, column in columns.items()}
-    table = Table.of(str(source.file), f"{source.file}, place", **place, **columns)
-    return dataclasses.replace(table, crs=crs)
-
-
-def _places(
-    ice: IceBody, raster: Raster, frame: Frame, spacing: float | None
-) -> tuple[Array | None, Array, float]:
-    """The x along a flowline, if it is one; the places on the map; and their spacing.
-
-    By default they are pixels' centres: a blend of pixels would share its error with the next.
-    """
-    low, high = ice.footprint.bounds
-    if len(low) == 1 and ice.track is None:
-        raise InputError(
-            "is a map, but the flowline has no place on one. Give it map coordinates, or give the "
-            "velocities as a table in x."
-        )
-    pixel = raster.pixel_size(ice.track.vertices[0] if ice.track else (low + high) / 2, frame)
-    size = ice.bed.measures(ice.bed.cells).sum() * ice.covered.mean()
-    stride = np.ceil((size / DEFAULT_PLACES) ** (1 / len(low)) / pixel - 1e-6)
-    is_chosen, spacing = spacing is not None, spacing or pixel * stride
-    if np.prod((high - low) / spacing) > MAX_PLACES:
-        raise InputError(f"would give over {MAX_PLACES} readings. Raise observations.spacing.")
-    if ice.track:
-        steps = np.arange(np.ceil(low[0] / spacing - 1e-6), high[0] / spacing + 1e-6)
-        x = np.clip(spacing * steps, low[0], high[0])
-        points = ice.track.at(x)
-        if not is_chosen:
-            nearest = raster.pixels(points, frame).round()
-            pixels, rows = np.unique(nearest, axis=0, return_index=True)
-            centres = raster.places(pixels, frame)
-            shift = ((centres - points[rows]) * ice.track.heading(x[rows], pixel)).sum(axis=1)
-            x = (x[rows] + shift).round(6)
-            kept = [row for row in np.argsort(x) if low[0] <= x[row] <= high[0]]
-            x, points = x[kept], centres[kept]
-        return x, points, spacing
-
-    stride = max(round(spacing / pixel), 1)
-    rim = raster.pixels(ice.footprint.points[np.unique(ice.bed.boundary)], frame)
-    first = np.maximum(np.ceil(rim.min(axis=0) - 1e-6), 0)
-    last = np.minimum(rim.max(axis=0) + 1e-6, np.array(raster.size) - 1 + 1e-6)
-    axes = [
-        np.arange(a + (b - a) % stride // 2, b, stride) for a, b in zip(first, last, strict=True)
-    ]
-    pixels = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
-    points = raster.places(pixels, frame) if len(pixels) else pixels
-    return None, points, stride * pixel
+    def table(self, columns: Layers) -> Table:
+        """As a user might have made it, once all that lies on the ice has been read."""
+        for name, field in self._empty.items():
+            raise InputError(
+                f"observations.{name}: {field.file}: has no value on the ice. Check it, and crs."
+            )
+        file = self.grid.source.file
+        table = Table.of(str(file), f"{file}, place", **columns)
+        return dataclasses.replace(table, crs=self.grid.crs)
 
 
 def on_map_axes(table: Table, frame: Frame) -> Table:

@@ -102,7 +102,11 @@ def glacier(command):
 
 
 def test_rasters_and_tables_give_one_posterior(glacier):
-    tables, rasters = glacier("tables"), glacier("rasters")
+    rasters = glacier("rasters")
+    x = rasters.predicted["x"].to_numpy()  # the blocks' centroids
+    write_csv("stakes.csv", x=x, vx=speed(x), sigma=0.5)
+    tables = glacier("tables", "ends.upstream.speed=observed")
+    assert rasters.predicted["pixels"].max() > 1
     ours, theirs = rasters.posterior, tables.posterior
     gaps = np.abs(np.exp(ours["mean"] - theirs["mean"]) - 1), np.abs(ours["sd"] / theirs["sd"] - 1)
     print(f"drag coefficient {gaps[0].max():.3%}, sd {gaps[1].max():.3%}")
@@ -168,7 +172,6 @@ def test_ice_ends_where_a_raster_of_thickness_does(glacier):
         ("observations={vx='flow.nc', sigma=1}", "rasters, as vx and vy"),
         ("observations.vx=stakes.csv", "must be a raster"),
         ("observations.vx={file='flow.nc', unit='m/s'}", "which no ice reaches"),
-        ("observations.spacing=1 mm", "Raise observations.spacing"),
     ],
 )
 def test_what_is_doubtful_is_refused(glacier, command, setting, message):

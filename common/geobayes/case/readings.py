@@ -23,6 +23,8 @@ from geobayes.model_error.points import Points, labels
 from geobayes.model_error.unknowns import Noise
 
 MAX_CANDIDATE_READINGS = 2000
+# A table that is made of means has this column: each row's sd, over the one `sigma` that is stated.
+AVERAGING_FACTOR = "averaging_factor"
 
 
 @dataclass(frozen=True)
@@ -152,11 +154,14 @@ class Readings:
     def sigmas(self, keys: Observations | None, rows: Indices, quantity: NDArray[np.str_]) -> Array:
         """The sd that is stated for each of these cells of the table, or NaN."""
         sigma = keys.one_sigma if keys else None
-        sds = np.full(len(rows), sigma if isinstance(sigma, float) else np.nan)
+        sds = self._averaging_factors(rows) * (sigma if isinstance(sigma, float) else np.nan)
         for name in np.unique(quantity) if sigma is None else self.apart:
             column = self.table.numbers(self._sigma_column(name))
             sds[quantity == name] = column[rows[quantity == name]]
         return np.where(sds > 0, sds, np.nan)
+
+    def _averaging_factors(self, rows: Indices) -> Array:
+        return np.nan_to_num(self.table.numbers(AVERAGING_FACTOR)[rows], nan=1.0)
 
     def _sigma_column(self, quantity: str) -> str:
         return f"sigma_{quantity}" if f"sigma_{quantity}" in self.table else "sigma"
@@ -176,7 +181,7 @@ class Readings:
                 f"{shorten(', '.join(table.header), 200)}. Or say which it is, beside the file's "
                 f'name: columns = {{ {self.quantities[0]} = "..." }}.'
             )
-        sds = np.full(len(self.values), sigma or np.nan)
+        sds = self._averaging_factors(self.rows) * (sigma or np.nan)
         for quantity in np.unique(self.quantity) if sigma is None else self.apart:
             name = self._sigma_column(quantity)
             if name not in table:

@@ -147,6 +147,18 @@ class Raster:
         upper, lower = (1 - across) * values[::2] + across * values[1::2]
         return (1 - down) * upper + down * lower
 
+    def at_pixels_of(self, other: Raster, pixels: Array, frame: Frame) -> Array:
+        """The values at whole pixels of another raster, or of this one. NaN beyond its edge."""
+        probes = np.linspace(0, 1, 5)[:, None] * (np.array(self.size) - 1)
+        is_alike = (self.size, self.crs) == (other.size, other.crs) and np.array_equal(
+            self.to_map(probes), other.to_map(probes)
+        )
+        own = pixels if is_alike else self.pixels(other.places(pixels, frame), frame)
+        covered, values = self.covers(own), np.full(len(pixels), np.nan)
+        own = own[covered]
+        values[covered] = self._read(own.astype(int)) if is_alike else self.sample(own)
+        return values
+
     def nearest(self, pixels: Array) -> Array:
         """The value of the nearest pixel that has one, within two of each; or NaN."""
         steps = np.indices((5, 5)).reshape(2, -1).T - 2
