@@ -47,7 +47,7 @@ def tongue(cells=(60, 3)):
 def polygon(size=2000):
     corners = np.array([[0, 0], [2e4, 2500], [1.75e4, 1.25e4], [0, 1e4]])
     domain = mesh_outline([corners], Sizing(size))
-    sides = {"0": "wall", "1": WaterLevel(-330.0), "2": "divide", "3": Velocity(20.0, 3.0)}
+    sides = {"0": "wall", "1": WaterLevel(-286.0), "2": "divide", "3": Velocity(20.0, 3.0)}
     return Volume.over(domain, lambda x, y: -x / 80 - 300, lambda x, y: -x / 80, 2, sides)
 
 

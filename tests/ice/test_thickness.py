@@ -4,13 +4,20 @@ import numpy as np
 import pytest
 import xarray
 from glaciers import all_sensors, polygon, tongue, valley
+from mpi4py import MPI
 
 import geobayes as gb
 from geobayes.fem import matern
 from icesheet_inverse import DepthIntegrated, Glacier
 from icesheet_inverse.model.thickness import thickened
 from icesheet_inverse.problem import IceProblem
-from support import assert_close, assert_matrices_give_jvp, read_csv, read_summary, write_csv
+from support import (
+    assert_close,
+    assert_matrices_give_jvp,
+    read_csv,
+    read_summary,
+    write_csv,
+)
 
 GLEN = {"glen_n": 3, "rate_factor": 1e-16}
 NAME = "log_thickness_change"
@@ -30,13 +37,13 @@ def prior_of(ice, comm, *, is_single=False):
     ("body", "is_single"),
     [
         (valley, False),
-        (valley, True),
+        pytest.param(valley, True, marks=SLOW),
         pytest.param(tongue, False, marks=SLOW),
         pytest.param(lambda: polygon(5000), False, marks=SLOW),
     ],
 )
-def test_the_parameter_gives_the_flow_of_that_ice_and_its_gradient(comm, body, is_single):
-    ice = body()
+def test_the_parameter_gives_the_flow_of_that_ice_and_its_gradient(body, is_single):
+    ice, comm = body(), MPI.COMM_SELF
     flow, prior = DepthIntegrated(ice, **GLEN, comm=comm), prior_of(ice, comm, is_single=is_single)
     model = flow.model(sensors := all_sensors(ice), prior)
     gb.check_model(model, prior)
