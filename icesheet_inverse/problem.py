@@ -1,6 +1,7 @@
 """From an ice case file to the problem that it describes."""
 
 import copy
+import dataclasses
 import functools
 import pickle
 from collections.abc import Callable, Sequence
@@ -18,16 +19,18 @@ from geobayes.case.outputs import Outputs, Relative
 from geobayes.case.readings import Readings
 from geobayes.case.schema import load_case
 from geobayes.case.uncertainty import Quantity
+from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem, Purpose
 from geobayes.errors import blaming
+from geobayes.model_error.correction import Reference
 from geobayes.model_error.points import rms
 from geobayes.report.advice import Suspects
 from geobayes.report.estimate import Estimate
 from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
 from geobayes.report.predictions import add_values
-from icesheet_inverse import costs
 from icesheet_inverse.case.first_guess import guess_beta
+from icesheet_inverse.case.flows import Flows, coarse_ice
 from icesheet_inverse.case.geometry import build_ice, places_in
 from icesheet_inverse.case.laws import (
     effective_pressure_of,
@@ -45,10 +48,8 @@ from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.case.surveying import is_averaged, survey_of
 from icesheet_inverse.model.body import IceBody
-from icesheet_inverse.model.depth_integrated import DepthIntegrated
 from icesheet_inverse.model.ends import Speed
 from icesheet_inverse.model.flow import LOG_RATE_CHANGE, IceFlow
-from icesheet_inverse.model.glacier import Glacier
 from icesheet_inverse.model.moving_bed import BED_CHANGE
 from icesheet_inverse.model.sensors import QUANTITIES, Sensors
 from icesheet_inverse.physics import (
@@ -102,11 +103,12 @@ class IceProblem(Problem):
         self._path, self.frozen = path, case.sliding.law == "none"
         self.has_default_mesh = not {"cells", "cell_size"} & case.geometry.model_fields_set
         self.outline, self.survey, self.verbs = None, None, []
+        self._flow: ObservedFlow | None = None
         if case.geometry.outline is not None:
             with blaming(path):
                 self.outline = Outline.of(case, frame)
                 self._flow = ObservedFlow.of(case.observations, self.outline, frame)
-                if not self.is_stokes and case.geometry.cell_size is None:
+                if case.flow != "stokes" and case.geometry.cell_size is None:
                     self.outline = detailed(self.outline, case, self._flow, frame)
             self.notes += self.outline.notes
         self.notes += self._build_ice()
@@ -114,7 +116,7 @@ class IceProblem(Problem):
         self.places = ice.footprint.points[ice.covered]  # where `forward` predicts, with no survey
         self.finer_ratio = 2.0 if ice.footprint.dimension == 1 else 1.5
         with blaming(path):
-            self.further, self.predictions = further_sensors(case, ice, frame)
+            self.further, self.predictions = further_sensors(case, ice, frame, self._flow)
             self._check_map()
         self.survey = self._survey()
         if self.survey and is_averaged(case, self.survey):  # 0.1.0 had other readings
@@ -131,11 +133,6 @@ class IceProblem(Problem):
         self._take_notes()
 
     @property
-    def is_stokes(self) -> bool:
-        """Whether `glacier` solves Stokes's equations. Otherwise it is depth-integrated."""
-        return self.case.ice.flow == "stokes"
-
-    @property
     def readings(self) -> Readings:
         assert self.survey is not None
         return self.survey.readings
@@ -144,7 +141,7 @@ class IceProblem(Problem):
         """The ice of its `fineness`, and its fields. Returns any notes on its sides."""
         case, frame = self.case, self.frame
         notes: list[str] = []
-        if self.outline:
+        if self.outline and self._flow:
             with blaming(self._path):
                 self.ice, notes = outlined_ice(case, self.outline, self._flow, frame, self.fineness)
             size = self.outline.cell_size / self.fineness
@@ -164,7 +161,29 @@ class IceProblem(Problem):
             self.rate_factor = rate_factor_of(case.ice, in_ice)
             self.effective_pressure = effective_pressure_of(case.sliding, on_bed, ice)
             self.drag_coefficient = self._drag_coefficient(beta_of(ice, on_bed))
+        coarse = None
+        if case.flow == "corrected":  # Stokes flow alone cannot take a thickness as a parameter
+            coarse = coarse_ice(ice, self._coarser) or (ice if case.prior.thickness else None)
+        keywords = {
+            "glen_n": case.ice.glen_n,
+            "rate_factor": self.rate_factor,
+            "sliding_law": self.sliding_law,
+            "effective_pressure": self.effective_pressure,
+            "flow_law": self.flow_law,
+            "frozen": self.frozen,
+        }
+        self.flows, self.measures_whole_model = Flows(case.flow, ice, coarse, keywords), not coarse
         return notes
+
+    def _coarser(self, ratio: float) -> IceBody:
+        """The ice with `ratio` times its own cells along each axis."""
+        if not (self.outline and self._flow):
+            return build_ice(self.case, self._path, self.frame, self.fineness * ratio)
+        fineness = self.fineness * ratio
+        # An outline that was drawn for small cells would keep them along its edge.
+        outline = self.outline.drawn_for(self.outline.cell_size / fineness)
+        outline = dataclasses.replace(outline, cell_size=self.outline.cell_size)
+        return outlined_ice(self.case, outline, self._flow, self.frame, fineness)[0]
 
     @property
     def _guesses_beta(self) -> bool:
@@ -219,8 +238,7 @@ class IceProblem(Problem):
             self.reaches = None if has_ice.all() else has_ice
 
     def yardstick_ratios(self) -> Sequence[float]:
-        is_small = costs.is_small(self.ice, is_stokes=self.is_stokes)
-        return [self.finer_ratio if is_small else 1 / self.finer_ratio]
+        return [self.finer_ratio if self.flows.is_small else 1 / self.finer_ratio]
 
     def _check_map(self) -> None:
         ice = self.ice
@@ -301,7 +319,7 @@ class IceProblem(Problem):
             self.notes += self.survey.notes
 
     def forward_sizes(self) -> dict[str, int]:
-        sizes = costs.flow_sizes(self.ice, is_stokes=self.is_stokes)
+        sizes = self.flows.sizes()
         if self.survey:
             sizes |= self.survey.readings.sizes()
             sizes["dropped_readings"] += self.survey.off_the_ice
@@ -309,23 +327,18 @@ class IceProblem(Problem):
 
     def memory(self) -> float:
         if "invert" not in self.verbs:
-            return costs.solver_memory(self.ice, 1, is_stokes=self.is_stokes, many=False)
+            return self.flows.forward_memory()
         errors = self.uncertainty.left_to_error
-        return costs.inversion_memory(
-            self.ice, self.case.inference, self.sizes(), errors, is_stokes=self.is_stokes
-        )
+        return self.flows.inversion_memory(self.case.inference, self.sizes(), errors)
+
+    @property
+    def has_serial_search(self) -> bool:
+        is_plain = "invert" in self.verbs and not self.case.model_error.stated
+        is_plane = self.case.flow != "stokes" and self.ice.bed.dimension == 2
+        return is_plain and is_plane and memory.is_sparse(self.case.inference, self.sizes())
 
     def glacier(self, comm: MPI.Intracomm) -> IceFlow:
-        return (Glacier if self.is_stokes else DepthIntegrated)(
-            self.ice,
-            glen_n=self.case.ice.glen_n,
-            rate_factor=self.rate_factor,
-            sliding_law=self.sliding_law,
-            effective_pressure=self.effective_pressure,
-            flow_law=self.flow_law,
-            frozen=self.frozen,
-            comm=comm,
-        )
+        return self.flows.accurate(comm)
 
     def simulation(self, groups: Groups) -> Callable[[], RunOutput]:
         assert self.drag_coefficient is not None
@@ -370,7 +383,7 @@ class IceProblem(Problem):
         sensors = self._outputs()[1]
         if self.reaches is not None:
             sensors = sensors.subset(self.reaches, self.ice.footprint)
-        return self.glacier(layout.comm).plain_model(sensors, layout)
+        return self.flows.measured(layout.comm).plain_model(sensors, layout)
 
     def _outputs(self) -> tuple[Outputs, Sensors]:
         survey, footprint = self.survey, self.ice.footprint
@@ -387,7 +400,12 @@ class IceProblem(Problem):
     def inversion(self, groups: Groups) -> Inversion:
         survey, observations = self.survey, self.case.observations
         assert survey is not None and observations is not None
-        glacier, (outputs, sensors) = self.glacier(groups.comm), self._outputs()
+        glacier = accurate = self.flows.searched(groups.comm)
+        (outputs, sensors), reference = self._outputs(), None
+        if self.case.flow == "corrected":
+            accurate = self.flows.accurate(groups.comm)
+            of_layout = functools.lru_cache(1)(functools.partial(accurate.plain_model, sensors))
+            reference = Reference("Stokes flow", of_layout, self.flows.doubt)
         priors = self.uncertainty.build(groups.comm, bare=True)
         model_of = functools.cache(functools.partial(glacier.model, sensors))
         models = smooth = priors.models(model_of)
@@ -398,7 +416,7 @@ class IceProblem(Problem):
             model = glacier.model(survey.sensors, priors.inferred)
         zeros = np.zeros(len(sensors.x))
         points = outputs.points(sensors.quantity, sensors.places, zeros, zeros)
-        reporter = Reporter(glacier, survey, survey.places, self.drag_coefficient)
+        reporter = Reporter(accurate, survey, survey.places, self.drag_coefficient, glacier)
 
         def describe(estimate: Estimate) -> RunOutput:
             if smooth is models:
@@ -427,4 +445,5 @@ class IceProblem(Problem):
                 "Check the sign of the velocities, and which way the axes and the surface run.",
             ),
             biased=[LOG_RATE_CHANGE] if self.case.prior.rate_factor else [],
+            reference=reference,
         )

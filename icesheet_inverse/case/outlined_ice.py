@@ -76,11 +76,11 @@ def outlined_ice(
     base = surface - thickness
     sides = recognise_sides(case.side, outline, flow, footprint, base, surface, flotation, frame)
     footprint, layers = Footprint(domain.mesh, sides.edges), max(round(keys.layers * fineness), 1)
-    flotation = dataclasses.replace(flotation, sea=sides.sea)
     try:
-        return Volume.over(footprint, base, surface, layers, sides.ends, flotation), sides.notes
+        ice = Volume.over(footprint, base, surface, layers, sides.ends, sides.flotation)
     except InputError as error:  # an outline's case has no [sides]
         raise InputError(str(error).replace("sides.", "geometry.outline: ", 1)) from None
+    return dataclasses.replace(ice, surveyed_heights=sides.heights), sides.notes
 
 
 def _even_mesh(outline: Outline, cell_size: float) -> Domain:

@@ -56,7 +56,7 @@ def uncertainty_of(
     if errors.rate_factor is None and of_rate is None:
         thickness = float(ice.thickness[ice.thickness > 0].mean())
         reach: float | list[float] = [thickness * count for count in RATE_FACTOR_RANGES]
-        if case.geometry.outline is not None or case.ice.flow != "stokes":
+        if case.geometry.outline is not None or (case.flow != "stokes" and ice.bed.dimension == 2):
             rate, reach = on_plan, thickness * RATE_FACTOR_RANGES[0]
         spread = Spread.model_construct(sd=RATE_FACTOR_SD, range=reach)
         errors = errors.model_copy(update={"rate_factor": spread})

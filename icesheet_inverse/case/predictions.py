@@ -11,6 +11,8 @@ from geobayes.case.predictions import Predictions
 from geobayes.case.readings import candidates_of
 from geobayes.errors import blaming
 from geobayes.io.geo.crs import Frame
+from icesheet_inverse.case.grounding_line import contour, flux_doubt
+from icesheet_inverse.case.observed_flow import ObservedFlow
 from icesheet_inverse.case.schema import IceCase, Prediction
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
@@ -21,12 +23,25 @@ from icesheet_inverse.model.sensors import Sensors
 MAX_GATE_VERTICES = 10_000
 
 
-def further_sensors(case: IceCase, ice: IceBody, frame: Frame) -> tuple[Sensors, Predictions]:
+def further_sensors(
+    case: IceCase, ice: IceBody, frame: Frame, observed: ObservedFlow | None
+) -> tuple[Sensors, Predictions]:
     axes = ice.footprint.names
-    boxes, quantities = [], [keys.quantity for keys in case.prediction]
-    paths = {}
+    quantities = [keys.quantity.removeprefix("grounding_line_") for keys in case.prediction]
+    boxes, paths, doubts = [], {}, {}
     for number, keys in enumerate(case.prediction):
-        if keys.along is None:
+        if keys.quantity == "grounding_line_flux":
+            if len(line := ice.grounding_line) == 0:
+                raise InputError(
+                    f"prediction[{number}]: this ice has no grounding line. Give a flux's gate."
+                )
+            if len(axes) == 1:
+                line = line[-1:]  # the one nearest the front
+            else:
+                paths[number] = contour(ice, ice.grounding)
+                doubts[keys.name] = flux_doubt(ice, observed.velocity) if observed else 0.0
+            boxes.append(np.array([line.min(axis=0), line.max(axis=0)]))
+        elif keys.along is None:
             boxes.append(_box(keys, f"prediction[{number}]", ice))
         else:
             with blaming(f"prediction[{number}].along"):
@@ -50,14 +65,16 @@ def further_sensors(case: IceCase, ice: IceBody, frame: Frame) -> tuple[Sensors,
     power = len(axes) + 1
     units = {"flux": f"m{power}/a", "volume": f"m{power}", "basal_drag": "kPa", "thickness": "m"}
     masses = {"flux": "Gt/a", "volume": "Gt"} if len(axes) == 2 else {}
+    named = {keys.name: kind for keys, kind in zip(case.prediction, quantities, strict=False)}
     return sensors, Predictions(
-        {p.name: units.get(p.quantity, "m/a") for p in case.prediction},
+        {name: units.get(kind, "m/a") for name, kind in named.items()},
         candidates,
         {
-            p.name: (masses[p.quantity], ice.density / 1e12)
-            for p in case.prediction
-            if p.quantity in masses
+            name: (masses[kind], ice.density / 1e12)
+            for name, kind in named.items()
+            if kind in masses
         },
+        doubts,
     )
 
 

@@ -26,6 +26,8 @@ from icesheet_inverse.physics import ICE_DENSITY
 RATE_FACTOR_SD = 0.7
 RATE_FACTOR_RANGES = (10, 2)  # across and in z, in mean thicknesses
 
+Flow = Literal["stokes", "depth-integrated", "corrected"]
+
 
 class Ice(Keys):
     glen_n: float = key("Glen's exponent, from 1 to 6", ge=1, le=6)
@@ -39,8 +41,10 @@ class Ice(Keys):
         None,
     )
     density: Annotated[float, Field(ge=300, le=1000), measured("kg/m3")] = key("kg/m³", ICE_DENSITY)
-    flow: Literal["stokes", "depth-integrated"] = key(
-        "[The equations](ice-flow.md) that are solved", "stokes"
+    flow: Flow | None = key(
+        '[The equations](ice-flow.md) that are solved. By default, `"corrected"` over an outline, '
+        'and `"stokes"` otherwise',
+        None,
     )
 
     @pydantic.model_validator(mode="after")
@@ -139,7 +143,7 @@ class ModelError(ModelErrorKeys):
     ) = key(
         f'Of its logarithm; or `"exact"`. By default a field of sd {RATE_FACTOR_SD}, with ranges '
         f"of {RATE_FACTOR_RANGES[0]} thicknesses across and {RATE_FACTOR_RANGES[1]} in z; "
-        "over an outline, or for depth-integrated flow, the same at all depths",
+        "over an outline, or in 3-D with another flow than Stokes's, the same at all depths",
         None,
     )
     glen_n: LogSpread | None = key(
@@ -235,10 +239,20 @@ Place = Annotated[
 
 class Prediction(PredictionKeys):
     quantity: Literal[
-        "flux", "basal_drag", "sliding_speed", "volume", "thickness", "vx", "vy", "vz", "speed"
+        "flux",
+        "grounding_line_flux",
+        "basal_drag",
+        "sliding_speed",
+        "volume",
+        "thickness",
+        "vx",
+        "vy",
+        "vz",
+        "speed",
     ] = key(
-        "A flux through a gate; the mean basal drag in kPa; the sliding speed, at a place or as a "
-        "mean; the volume of ice; the thickness at a place; or a surface velocity"
+        "A flux through a gate, or across the grounding line; the mean basal drag in kPa; the "
+        "sliding speed, at a place or as a mean; the volume of ice; the thickness at a place; or a "
+        "surface velocity"
     )
     x: Place | None = key("m. A position, or `[from, to]`. With none, the whole length", None)
     y: Place | None = key("Likewise, in 3-D", None)
@@ -248,6 +262,8 @@ class Prediction(PredictionKeys):
     def _one_place(self) -> Self:
         if self.along is not None and (self.quantity, self.x, self.y) != ("flux", None, None):
             raise ValueError("along is the gate of a flux, in place of x and y. Remove one")
+        if self.quantity == "grounding_line_flux" and (self.x, self.y) != (None, None):
+            raise ValueError("the grounding line is found from the ice. Remove x and y")
         return self
 
 
@@ -283,6 +299,10 @@ class IceCase(Case):
     )
     prediction: list[Prediction] = key("`invert` reports the P5, P50 and P95 of each", [])
     candidates: Candidates | None = key("`invert` ranks them by what they add to predictions", None)
+
+    @property
+    def flow(self) -> Flow:
+        return self.ice.flow or ("stokes" if self.geometry.outline is None else "corrected")
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -321,10 +341,10 @@ class IceCase(Case):
                 "observations.thickness: radar needs a thickness that is inferred. Add "
                 "[prior.thickness], with an sd and a range"
             )
-        if self.prior.thickness and self.ice.flow == "stokes":
+        if self.prior.thickness and self.flow == "stokes":
             raise ValueError(
                 'prior.thickness: flow = "stokes" has a fixed mesh, so it cannot infer the '
-                'thickness. Set ice.flow = "depth-integrated"'
+                'thickness. Set ice.flow = "corrected"'
             )
         if self.prior.thickness and self.model_error.bed:
             raise ValueError("model_error.bed: prior.thickness moves the bed already. Remove one")

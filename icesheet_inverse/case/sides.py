@@ -18,7 +18,7 @@ from icesheet_inverse.case.observed_flow import ObservedFlow
 from icesheet_inverse.case.outline import Outline
 from icesheet_inverse.case.velocity_maps import raster_axes
 from icesheet_inverse.model.ends import End, Velocity, WaterLevel
-from icesheet_inverse.model.flotation import FLOTATION_MARGIN, Flotation, above_flotation, sea_of
+from icesheet_inverse.model.flotation import Flotation, above_flotation, margin_of_survey, sea_of
 from icesheet_inverse.model.footprint import Footprint
 
 # An edge is a margin if it is thinner than both of these: in m, and as a share of the thickest ice.
@@ -36,13 +36,15 @@ class Recognised:
     """Attributes:
     edges: Those of the footprint, by the name of their side.
     ends: What lies beyond each.
-    sea: The water in which the ice may float, though it has no front.
+    flotation: With its margin, and the water in which the ice may float though it has no front.
+    heights: Above flotation in m, if the fields' errors leave in doubt what floats.
     notes: What the user should know of how they were taken.
     """
 
     edges: dict[str, Indices]
     ends: dict[str, End]
-    sea: WaterLevel | None
+    flotation: Flotation
+    heights: Array | None
     notes: list[str]
 
 
@@ -77,7 +79,10 @@ def recognise_sides(
     if sea is None and np.mean(surface <= 0) <= MAX_SUNKEN:
         sea = WaterLevel(0.0)
     heights = above_flotation(flotation, sea, base, surface) if sea else thickness
-    floats = heights <= FLOTATION_MARGIN if flotation.floating is None else flotation.floating > 0.5
+    if sea and flotation.thickness is not None:
+        margin = margin_of_survey(heights[base < sea.water_level])
+        flotation = dataclasses.replace(flotation, margin=margin)
+    floats = heights <= flotation.margin if flotation.floating is None else flotation.floating > 0.5
     middles = points[rim].mean(axis=1)
     beside_bare = outline.is_beside_bare(middles) & ~floats[rim].all(axis=1)
     level = sea.water_level if sea else -np.inf
@@ -118,7 +123,13 @@ def recognise_sides(
         notes.append("No sea is assumed, since part of the surface is below level 0.")
     # Sides that are all described, with no water, may be those of a slab that merely lies low.
     is_shelf = "cut" in ends or (flotation.thickness is not None and heights.min() > -MAX_OFF_SHELF)
-    return Recognised(edges, ends, sea if is_shelf else None, notes)
+    if is_in_doubt := is_shelf and flotation.floating is None and flotation.margin > 2:
+        notes.append(
+            f"Ice within {flotation.margin:.0f} m of flotation is taken to float, as the surface "
+            "and the thickness disagree by that much. To overrule that, give geometry.floating."
+        )
+    flotation = dataclasses.replace(flotation, sea=sea if is_shelf else None)
+    return Recognised(edges, ends, flotation, heights if is_in_doubt else None, notes)
 
 
 def side_velocity(side: SideTable, key: str, places: Places) -> Array:

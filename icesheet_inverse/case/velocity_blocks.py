@@ -65,7 +65,7 @@ class _Averager:
             )
         near = ice.track.vertices[0] if ice.track else ice.footprint.bounds.mean(axis=0)
         self.pixel = self._grid.pixel_size(near, frame)
-        self._follows_mesh = not keys.spacing and case.ice.flow != "stokes"
+        self._follows_mesh = not keys.spacing and case.flow != "stokes"
         size = ice.bed.measures(ice.bed.cells).sum() * ice.covered.mean()
         width = np.ceil((size / FEW_BLOCKS) ** (1 / ice.footprint.dimension) / self.pixel - 1e-6)
         if self._follows_mesh:

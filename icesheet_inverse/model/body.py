@@ -33,6 +33,7 @@ class IceBody(Extrusion):
     track: Track | None = None
     density: float = ICE_DENSITY  # kg/m^3
     raised: Array | float = 0.0  # how far each column's surface was moved up, to float
+    surveyed_heights: Array | None = None  # above flotation, if errors leave the line in doubt
 
     @property
     def afloat(self) -> Mask:

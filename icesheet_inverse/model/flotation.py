@@ -19,8 +19,9 @@ FLOTATION_MARGIN = 1.0
 # it is there. Otherwise the margin would move a gentle grounding line far upstream.
 MIN_APPROACH = 1e-4
 _ROUND_OFF = 0.01  # m
-# Firn and the geoid put a shelf some 10 m off flotation. A shift past this, in m, is a mistake.
-MAX_SHIFT = 100.0
+# Firn and the geoid lift a surveyed shelf off flotation. Up to the first height, in m, it is taken
+# to float; up to the second it may; and a shift past the third is a mistake.
+SURVEY_MARGIN, DOUBTFUL_MARGIN, MAX_SHIFT = 15.0, 50.0, 100.0
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,14 @@ class Flotation:
             The grounding line is where that passes 0.5. With no front, such ice floats in a sea
             at level 0. By default those columns float that the water would lift.
         sea: Water that reaches every side, for ice with no front.
+        margin: Ice that is within this height of floating floats, in m.
     """
 
     density: float = ICE_DENSITY
     thickness: Array | None = None
     floating: Mask | Array | None = None
     sea: WaterLevel | None = None
+    margin: float = FLOTATION_MARGIN
 
 
 def float_ice(
@@ -67,6 +70,7 @@ def float_ice(
             reached = _reached(water, name, footprint, base, surface)
         if flotation.floating is None:
             above = above_flotation(flotation, water, base, surface)
+            above -= flotation.margin - FLOTATION_MARGIN
             _settle(flotation, water, reached & (above < 0), base, surface)
             heights[reached] = np.minimum(heights, above)[reached]
     if flotation.floating is None:
@@ -93,6 +97,17 @@ def above_flotation(flotation: Flotation, water: WaterLevel, base: Array, surfac
     draught = (water.water_level - base) * water.water_density / flotation.density
     measured = np.inf if flotation.thickness is None else flotation.thickness
     return np.fmin(surface - base, measured) - draught
+
+
+def margin_of_survey(heights: Array) -> float:
+    """The `margin` that holds nine tenths of a shelf, from all columns' heights above flotation.
+
+    Fields that reach flotation and never pass it were made to agree, and need none.
+    """
+    near = heights[heights < SURVEY_MARGIN]
+    if len(near) == 0 or abs(near.min()) <= FLOTATION_MARGIN:
+        return FLOTATION_MARGIN
+    return float(np.clip(np.quantile(near, 0.9), 0, SURVEY_MARGIN - 1) + FLOTATION_MARGIN)
 
 
 def _grounding(heights: Array, footprint: Footprint) -> Array:

@@ -125,9 +125,6 @@ class IceFlow(ABC):
         Returns:
             A Model from those parameters to one value for each sensor.
         """
-        if BED_CHANGE in prior.layout.columns:
-            solve = functools.partial(self._on_other_bed, sensors)
-            return MovingBed(self.ice, prior.layout, len(sensors.x), solve)
         return self._model(sensors, prior.layout, prior.mean)
 
     def plain_model(self, sensors: Sensors, layout: Layout) -> Model:
@@ -135,6 +132,9 @@ class IceFlow(ABC):
         return self._model(sensors, layout, None)
 
     def _model(self, sensors: Sensors, layout: Layout, condense_at: Array | None) -> Model:
+        if BED_CHANGE in layout.columns:
+            solve = functools.partial(self._on_other_bed, sensors)
+            return MovingBed(self.ice, layout, len(sensors.x), solve)
         quadrature = Quadrature.of(self.ice, sensors)
         model = self._point_model(layout, quadrature.points, quadrature.axis, condense_at)
         law = self.drag_over_speed(quadrature.drag_places)

@@ -113,7 +113,7 @@ def along_path(ice: IceBody, path: Array) -> tuple[Array, Array]:
     """Places on the ice for an integral along a line, and the step that each stands for."""
     places, steps = [path[:0]], [path[:0]]
     for start, end in itertools.pairwise(path):
-        if (step := end - start).any():
+        if np.abs(step := end - start).max() > 0:  # a row of NaN is a gap in the path
             cuts = (_crossings(ice, start, end) - start) @ step / (step @ step)
             shares, weights = _gauss(np.unique(cuts.clip(0, 1)))
             places.append(start + np.outer(shares, step))

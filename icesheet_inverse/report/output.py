@@ -47,6 +47,7 @@ class Reporter:
     survey: Survey | None
     places: Array  # of the rows of predicted.csv; NaN off the ice
     stated_drag_coefficient: Array | None  # that of [sliding], at each bed node
+    searched: IceFlow | None = None  # an inversion's own flow, whose Jacobian its posterior has
     inferred_ice: IceBody | None = None  # with the thickness that was inferred, if it was
 
     @property
@@ -115,13 +116,14 @@ class Reporter:
             return self._at_columns(estimate.whole(values)[BETA])
 
         beta, sd = on_bed(law.mean), on_bed(law.sd())
-        # The models share their equations, so one solve serves both.
         model = self.glacier.velocity_model(self.points, joint.layout)
-        at_base = self.glacier.velocity_model(self._base[0], joint.layout)
-        sliding = at_base.linearize(joint.mean)
-        velocity = (
-            model.observe_state() if isinstance(model, ResidualModel) else model.predict(joint.mean)
-        )
+        searched = self.searched or self.glacier
+        sliding = searched.velocity_model(self._base[0], joint.layout).linearize(joint.mean)
+        # The models of one flow share their equations, so one solve serves both.
+        if searched is self.glacier and isinstance(model, ResidualModel):
+            velocity = model.observe_state()
+        else:
+            velocity = model.predict(joint.mean)
         output = self._of_flow(velocity.reshape(ice.body.dimension, -1).T, beta)
         output.tables["predicted.csv"] = _with_fit(
             output.tables["predicted.csv"], fit_columns(outputs, estimate)

@@ -26,3 +26,5 @@ class Predictions:
     candidates: Candidates | None
     # For those that are also given in a second unit: that unit, and the factor to it.
     beside: dict[str, tuple[str, float]] = field(default_factory=dict)
+    # For those whose definition is in doubt, as that of a grounding line is: the sd that this adds.
+    doubts: dict[str, float] = field(default_factory=dict)

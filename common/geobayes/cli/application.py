@@ -67,6 +67,7 @@ class Problem(ABC):
     mesh_advice: str  # how the user gets a finer one
     fineness = 1.0  # its cells along each axis, over the first mesh's
     finer_ratio = 2.0  # by which a refinement multiplies those
+    measures_whole_model = True  # if not, `model` gives a part of the inversion's
     reaches: Mask | None = None  # the outputs that lie on this mesh, if not all do
 
     def sizes(self) -> dict[str, int]:
@@ -89,6 +90,11 @@ class Problem(ABC):
     def take_as_first_released(self) -> None:
         """With the readings and the outputs that the checkpoints of version 0.1.0 have."""
         self.has_all_outputs = False
+
+    @property
+    def has_serial_search(self) -> bool:
+        """Whether its inversion has no work that groups could share, and so needs one group."""
+        return False
 
     def blind_to(self, left_out: Mask) -> Self | None:
         """The problem with a prior that has not seen these readings, if its own has."""

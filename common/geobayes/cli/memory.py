@@ -14,10 +14,13 @@ from geobayes.errors import InputError
 from geobayes.fem.solver import FEW_LAYERS, is_direct
 from geobayes.inference.laplace import choose_solver
 from geobayes.inference.mcmc import kept_draws
+from geobayes.mesh.nodes import NodeMesh
 from geobayes.parallel.groups import divisors
 
 # Python and the libraries, in each rank.
 BASELINE = 230e6
+# The ranks that share a search which has no other parallel work. More gain little on a plane mesh.
+SERIAL_SEARCH_RANKS = 4
 
 
 def per_rank(problem_bytes: float, ranks_per_solve: int) -> float:
@@ -32,6 +35,20 @@ def of_stokes(unknowns: int, dimension: int, width: int, solvers: int, *, many: 
     if is_direct(unknowns, dimension, many=many or width <= FEW_LAYERS):
         each = 1500 + 230 * width * np.log2(unknowns / width**3 + 2)
     return unknowns * (4000 + solvers * each)
+
+
+def is_sparse(keys: Inference, sizes: Mapping[str, int]) -> bool:
+    """Whether the solver is "sparse", for a model that allows it."""
+    chosen = choose_solver(sizes["readings"], sizes["parameters"], is_sparse=True)
+    return keys.method == "laplace" and (keys.solver or chosen) == "sparse"
+
+
+def of_optimality(unknowns: int, mesh: NodeMesh, sizes: Mapping[str, int]) -> float:
+    """Of the sparse solver, with so many `unknowns` of the state and the fields. Measured."""
+    width = 2 * unknowns / mesh.size  # the rows at one node
+    entries = mesh.size * width**2 * (3 if mesh.dimension == 1 else 1.4 * np.log2(mesh.size))
+    # Learning holds three factors at a time, and a hundred rows of data.
+    return float(3 * 16 * entries + 8000 * sizes["readings"])
 
 
 def of_method(keys: Inference, sizes: Mapping[str, int], state_size: int) -> float:
@@ -75,9 +92,9 @@ def ranks_needed(problem_bytes: float, available: float) -> int:
     return 2 ** max(math.ceil(math.log2(problem_bytes / (available - BASELINE))), 0)
 
 
-def smallest_group(problem_bytes: float, world: MPI.Intracomm) -> int:
+def smallest_group(problem_bytes: float, world: MPI.Intracomm, least: int = 1) -> int:
     available = available_per_rank(world)
-    for size in divisors(world.size):
+    for size in (size for size in divisors(world.size) if size >= min(least, world.size)):
         if per_rank(problem_bytes, size) <= available:
             return size
     raise InputError(

@@ -80,12 +80,17 @@ class Meshes:
             model = TransferredModel(second.model(other, typical), fields)
         except InputError:
             return None
+        first = None
+        if not self.problem.measures_whole_model:
+            mean = layout.local(np.concatenate([plan.mean for plan in ours]))
+            first = self.problem.model(layout, mean)
 
         def error(parameters: Array, values: Array) -> tuple[Array, float]:
             difference = np.zeros(len(values))
             compared = slice(None) if second.reaches is None else second.reaches
             self._is_measured = False
             with contextlib.suppress(SolveError):
+                values = first.predict(parameters) if first else values
                 difference[compared] = model.predict(parameters) - values[compared]
                 self._is_measured = True
             # The sd is twice what the extrapolation adds to a finer mesh, and at most the whole.

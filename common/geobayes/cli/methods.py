@@ -19,7 +19,7 @@ from geobayes.gaussian import with_factors
 from geobayes.inference.approximation_error import ErrorSampler, ModelPair
 from geobayes.inference.calibration import Calibration, Outcome, calibrate
 from geobayes.inference.error_covariance import ApproximationError
-from geobayes.inference.laplace import TOLERANCE, laplace
+from geobayes.inference.laplace import TOLERANCE, Laplace, laplace
 from geobayes.inference.mcmc import mcmc
 from geobayes.inference.noise_size import estimate_noise
 from geobayes.inference.tempering import Sweep, temper
@@ -115,9 +115,7 @@ class Method:
                     raise SolveError("A trial did not converge.")
                 checks = run_checks(estimate, self._inversion.outputs.readings.neighbours)
                 predictions = self._inversion.predictions
-                forecast = estimate.forecast(
-                    self._inversion.outputs.predicted, len(predictions.units)
-                )
+                forecast = estimate.forecast(self._inversion.outputs.predicted, predictions)
                 yield Outcome(estimate.law, forecast, all(c.passed for c in checks.values()))
 
         posterior, pair, keys = (
@@ -217,6 +215,15 @@ class Method:
                 errors = dataclasses.replace(errors, has_field=False)  # a filter must whiten them
             posterior = self._tempered(errors)
             result = self._solve(posterior, errors, groups)
+            if errors.correction and isinstance(result, Laplace) and result.hessian:
+                # That law has the cheap model's Jacobian. With another, its draws misfit the data.
+                errors = dataclasses.replace(
+                    errors,
+                    correction=errors.correction.as_shift_at(
+                        result.law.mean, posterior.prior.layout
+                    ),
+                )
+                posterior = self._tempered(errors)
             yield Estimate(
                 posterior, result, pair, errors, sampled, self._sampler, groups, self._stream
             )

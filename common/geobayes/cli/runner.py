@@ -96,7 +96,8 @@ class Runner:
                 folder = on_root(self.world, lambda: held.enter_context(taking))
                 if on_root(self.world, lambda: predates_default_errors(output)):
                     problem = self._as_begun(case, problem)
-                groups = self._groups(case, problem, Checkpoint(output / CHECKPOINT))
+                is_serial = problem.has_serial_search and options["verb"] != "calibrate"
+                groups = self._groups(case, problem, Checkpoint(output / CHECKPOINT), is_serial)
                 meshes = Meshes(problem, groups)
                 contents = compute(meshes, groups)
                 problem = meshes.problem
@@ -142,11 +143,14 @@ class Runner:
             grid=case.output.grid is not None,
         )
 
-    def _groups(self, case: Path, problem: Problem, checkpoint: Checkpoint) -> Groups:
+    def _groups(
+        self, case: Path, problem: Problem, checkpoint: Checkpoint, is_serial: bool
+    ) -> Groups:
         size = self.ranks_per_solve
         if size is None:
             with blaming(case):
-                size = memory.smallest_group(problem.memory(), self.world)
+                least = memory.SERIAL_SEARCH_RANKS if is_serial else 1
+                size = memory.smallest_group(problem.memory(), self.world, least)
         return Groups(self.world, size, progress=not self.quiet, checkpoint=checkpoint)
 
     def _summary(

@@ -102,7 +102,7 @@ class Job(Runner):
                 outputs, predictions = inversion.outputs, inversion.predictions
             with self._timed("derived_fields"):
                 contents = groups.attempt(lambda: inversion.describe(estimate))
-                if forecast := estimate.forecast(outputs.predicted, len(predictions.units)):
+                if forecast := estimate.forecast(outputs.predicted, predictions):
                     add_predictions(contents, predictions, forecast)
                 add_mesh_error(
                     contents, meshes.report(*_at_readings(estimate.errors)), is_counted=True

@@ -56,6 +56,16 @@ def inverse_diagonal(
     return diagonal
 
 
+def sites_of(points: Array) -> tuple[Array, Indices]:
+    """The distinct points, in a unit box, and which each one is. All at NaN are one more."""
+    is_placed = ~np.isnan(points[:, 0])
+    placed = points[is_placed] - points[is_placed][:1]
+    size = np.ptp(placed, axis=0).max(initial=0.0) if len(placed) > 1 else 1.0
+    scaled = np.full(points.shape, 2.0)
+    scaled[is_placed] = (placed / (size or 1.0)).round(10)
+    return np.unique(scaled, axis=0, return_inverse=True)
+
+
 def _strides(comm: MPI.Intracomm) -> list[int]:
     """How far apart the ranks are that join, at each level: 1, 2, 4, ..."""
     return [2**level for level in range((comm.size - 1).bit_length())]
@@ -87,12 +97,7 @@ class _Dissection:
     def __init__(self, matrix: sparse.csr_array, points: Array, comm: MPI.Intracomm) -> None:
         self._matrix, self._comm = matrix, comm
         self._is_placed = ~np.isnan(points[:, 0])
-        self._site = np.zeros(len(points), int)  # rows at one place are eliminated together
-        placed = points[self._is_placed] - points[self._is_placed][:1]
-        size = np.ptp(placed, axis=0).max(initial=0.0) if len(placed) > 1 else 1.0
-        sites, self._site[self._is_placed] = np.unique(
-            (placed / (size or 1.0)).round(10), axis=0, return_inverse=True
-        )
+        sites, self._site = sites_of(points)  # rows at one place are eliminated together
         self._points = sites[self._site]
         self._marked = np.zeros(len(points), bool)
         self._eliminated = np.zeros(len(points), bool)

@@ -6,6 +6,8 @@ H = J' N^-1 J + C^-1, with J the Jacobian, N the noise covariance and C the prio
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
+
 from geobayes.arrays import Array
 from geobayes.model import Linearization
 from geobayes.parallel.groups import Groups
@@ -34,6 +36,7 @@ class Hessian(ABC):
     Attributes:
         reuse_radius: How far the point may move, in prior sds, while this H still gives good steps.
         polishes: Whether steps are cheap enough for a long search to go on past its tolerance.
+        secant_reach: Within so many posterior sds of the MAP, past steps may correct it.
         data_basis: Rows of weights on the data, whose weighted sums hold nearly all that the data
             say. A Hessian that is given an earlier one's basis may leave out the rest.
         is_exact: False if it did so, or if its linearisation is rough. It then serves for steps
@@ -42,6 +45,7 @@ class Hessian(ABC):
 
     reuse_radius = 0.0
     polishes = True
+    secant_reach = np.inf
     data_basis: Array | None = None
 
     def __init__(

@@ -102,7 +102,7 @@ def find_map(
             earlier, (point, fraction) = point, found
             region.adapt_radius(step, fraction, point.cost - earlier.cost)
             # While the cost falls by 20 % a step, Gauss-Newton is enough (Fletcher and Xu 1987).
-            if point.cost < 0.8 * earlier.cost:
+            if point.cost < 0.8 * earlier.cost or distance > hessian.secant_reach:
                 region.secants.clear()
             elif moved() > hessian.reuse_radius:
                 region.remember(*_secant(earlier, point))

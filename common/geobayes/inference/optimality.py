@@ -117,6 +117,7 @@ class SparseHessian(Hessian):
     """
 
     reuse_radius, polishes = 0.02, False
+    secant_reach = 5.0  # further out, a few nodes that are far from linear would spoil the rest
 
     def _prepare(self, linearization: Linearization, data_basis: Array | None) -> None:
         self.linearization = linearization

@@ -73,6 +73,18 @@ def interpolation(mesh: NodeMesh, points: Array) -> sparse.csr_array:
     return sparse.csr_array(entries, (len(points), mesh.size))
 
 
+def averaging(source: NodeMesh, target: NodeMesh) -> sparse.csr_array:
+    """The whole matrix from a field's nodes to its mean around each node of a coarser mesh."""
+    if source is target:
+        return sparse.eye_array(source.size, format="csr")
+    nodes = source.node_of_vertex[source.cells]
+    sizes = np.bincount(nodes.ravel(), source.measures(source.cells).repeat(nodes.shape[1]))
+    sums = interpolation(target, source.node_points).T @ sparse.diags_array(sizes)
+    # This serves a node that has none of the source's near it.
+    sums += 1e-3 * sizes.min() * interpolation(source, target.node_points)
+    return sparse.csr_array(sparse.diags_array(1 / sums.sum(axis=1)) @ sums)
+
+
 def _nearest(mesh: NodeMesh, points: Array) -> tuple[Indices, Array]:
     """The mesh's nearest point to each of these: its cell, and its weights on the corners."""
     # DOLFINx's search has fixed tolerances, which suit coordinates of about 1.

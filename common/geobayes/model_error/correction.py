@@ -46,6 +46,7 @@ class Correction:
         move: The RMS distance from the last centre, in prior sds.
         missed: What the last correction missed the reference's outputs by, at this centre.
         uncorrected: The parameters that the cheap model alone gave.
+        is_shift: Whether it leaves the cheap model's Jacobian as it is.
     """
 
     layout: Layout
@@ -56,6 +57,7 @@ class Correction:
     move: float
     missed: Array
     uncorrected: Array
+    is_shift: bool = False
 
     @property
     def difference(self) -> Array:
@@ -68,6 +70,11 @@ class Correction:
             for each in (self.reference, self.cheap)
         )
         return replace(self, centre=point, reference=reference, cheap=cheap)
+
+    def as_shift_at(self, point: Array, layout: Layout) -> Correction:
+        """With the value that it has at this `point`, whose parts are those of `layout`."""
+        parts = self.layout.split(self.centre) | layout.split(point)
+        return replace(self.restated_at(self.layout.join(parts)), is_shift=True)
 
     def applied_to(self, model: Model) -> Model:
         """`model` is the cheap one. It may have fewer outputs, and more or fewer parameters.
@@ -110,12 +117,14 @@ class _CorrectedModel(Model):
         return self._correction.difference[: self.data_size] + self._jvp(block - self._centre)
 
     def _jvp(self, block: Array) -> Array:
-        at = self._correction
+        if (at := self._correction).is_shift:
+            return np.zeros((len(block), self.data_size))
         changes = _recast(block, self.layout, at.layout)
         return (at.reference.jvp(changes) - at.cheap.jvp(changes))[:, : self.data_size]
 
     def _vjp(self, block: Array) -> Array:
-        at = self._correction
+        if (at := self._correction).is_shift:
+            return np.zeros((len(block), self.layout.local_size))
         weights = resized(block, len(at.cheap.value))
         return _recast(at.reference.vjp(weights) - at.cheap.vjp(weights), at.layout, self.layout)
 

@@ -13,6 +13,8 @@ sensor, whichever of the two pumps. That is how any error of a linear aquifer's 
 Of the rest, a share `whole_test` is alike at all sensors of a test, as from its rate or its clock.
 
 Among many readings it is a Matérn field on the mesh instead, which the sparse solver takes whole.
+Its s^2 then gains (shift steepness)^2: a feature such as a shear margin may be out of place. And a
+further error of `rough` times that s is independent at each reading, as detail within a cell is.
 """
 
 from __future__ import annotations
@@ -40,14 +42,23 @@ class Discrepancy:
     smoothness: float
     reciprocal: float = 0.0
     whole_test: float = 0.0
+    shift: float = 0.0  # m
+    rough: float = 0.0
 
     @classmethod
-    def of_field(cls, size: float, share: float, reach: float) -> Discrepancy:
+    def of_field(
+        cls, size: float, share: float, reach: float, shift: float, rough: float
+    ) -> Discrepancy:
         """That of a Matérn field whose range is `reach`, in m."""
-        return cls(float(size), share, float(reach) / RANGE_IN_LENGTHS, 1.0, 1.0, 1.0)
+        length = float(reach) / RANGE_IN_LENGTHS
+        return cls(float(size), share, length, 1.0, 1.0, 1.0, shift=shift, rough=rough)
 
     def sd(self, points: Points, signal: Array) -> Array:
         return np.hypot(self.size, self.share * signal) * (points.kind != UNREAD)
+
+    def sd_of_field(self, points: Points, signal: Array) -> Array:
+        of_size = self.sd(points, points.magnitudes(signal))
+        return np.hypot(of_size, self.shift * points.steepness(signal) * (of_size > 0))
 
     def correlation(self, some: Points, others: Points) -> Array:
         ours, theirs = (np.log(p.times + self.onset) / self.log_time for p in (some, others))

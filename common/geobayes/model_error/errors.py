@@ -126,20 +126,19 @@ class Errors:
     def discrepancy(self) -> tuple[Array, Array]:
         """Its patterns over the outputs, and the variance of each that they leave out."""
         if (discrepancy := self.learnt.discrepancy) is None or self.has_field:
-            return np.zeros((0, len(self.signal))), np.zeros(len(self.signal))
+            rough = discrepancy.rough * self.discrepancy_sd if discrepancy else 0 * self.signal
+            return np.zeros((0, len(self.signal))), self._links.power(2) @ rough**2
         points, noise_sd = self.unknowns.smooth_points, self.measurement().sd()
         patterns, left = discrepancy.patterns(points, self.signal, noise_sd)
         return patterns @ self._links.T, self._links.power(2) @ left
 
-    @property
+    @cached_property
     def discrepancy_sd(self) -> Array:
         """At each output, before the readings are seen."""
-        points, signal = self.unknowns.smooth_points, self.signal
-        if self.learnt.discrepancy is None:
-            return np.zeros(len(signal))
-        return self.learnt.discrepancy.sd(
-            points, points.magnitudes(signal) if self.has_field else signal
-        )
+        if (found := self.learnt.discrepancy) is None:
+            return np.zeros(len(self.signal))
+        sd = found.sd_of_field if self.has_field else found.sd
+        return sd(self.unknowns.smooth_points, self.signal)
 
     @property
     def _fields(self) -> tuple[ErrorField, ...]:

@@ -78,12 +78,13 @@ def learn(
             errors = _after(errors, fit, point, groups, measure, is_warm=is_warm)
         errors = replace(errors, fit=replace(fit, law=errors.prior.centred_at(point), hessian=None))
         has_settled = _shared(groups, _has_settled(errors, previous))
-        if errors.slopes and has_settled:  # a slope holds only for the noise of its fit
+        # A slope holds only for the noise of its fit, but a long search cannot wait for that.
+        if errors.slopes and (has_settled or (is_long and fit.converged)):
             posterior, slopes, moves = previous.posterior, {}, {}
             for name, slope in errors.slopes.items():
                 slopes[name], moves[name] = next_slope(posterior, fit, name, slope, groups)
             errors = replace(errors, slopes=slopes)
-            has_settled = not is_scouting and max(moves.values()) < SMALL_MOVE
+            has_settled &= not is_scouting and max(moves.values()) < SMALL_MOVE
         if has_settled and (is_last or (fit.converged and not is_recentred)):
             break
         del fit, previous  # frees their factors

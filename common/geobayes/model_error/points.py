@@ -14,6 +14,7 @@ from geobayes.correlated import Correlated
 from geobayes.gaussian import Diagonal, Gaussian
 
 UNREAD = -1  # the kind of an output that no reading resembles, such as a flux
+AROUND = 6  # the neighbours that show how steep a signal is
 
 
 def labels(*columns: NDArray) -> Indices:
@@ -87,6 +88,28 @@ class Points:
         first = np.unique(labels(place, self.kind), return_index=True)[1]
         squares = (signal**2 * (self.kind != UNREAD))[first]
         return np.sqrt(np.bincount(place[first], squares))[place]
+
+    def steepness(self, signal: Array) -> Array:
+        """How fast the signal of all kinds changes around each place, for each m."""
+        nearest, distances = self._around
+        slopes = (signal[nearest] - signal[:, None]) / distances
+        return self.magnitudes(np.sqrt(np.mean(slopes**2, axis=1)))
+
+    @cached_property
+    def _around(self) -> tuple[Indices, Array]:
+        """Outputs of each one's kind at the nearest other places; and their distances."""
+        nearest, distances = (
+            np.zeros((len(self), AROUND), int),
+            np.full((len(self), AROUND), np.inf),
+        )
+        for kind in np.unique(self.kind[self.kind != UNREAD]):
+            (own,) = np.nonzero(self.kind == kind)
+            places, first = np.unique(self.places[own], axis=0, return_index=True)
+            distances[own], found = spatial.KDTree(places).query(
+                self.places[own], [*range(2, AROUND + 2)]
+            )
+            nearest[own] = own[first[found % len(places)]]
+        return nearest, distances
 
     def coordinates(self) -> Array:
         """In which near points have like errors: kinds lie far apart, and then sites."""

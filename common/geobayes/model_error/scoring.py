@@ -222,8 +222,13 @@ def _unknowns(errors: Errors, is_smooth: bool) -> dict[str, _Unknown]:
         points = unknowns.points[: len(is_read)][is_read]
         sd = float(np.median(noise.sd[: len(is_read)][is_read]))
         shortest, longest = unknowns.error_mesh.ranges
-        first = np.clip(5 * spacings(points)[0], 2 * shortest, longest)
-        last = learnt.discrepancy or Discrepancy.of_field(learnt.scale * sd, 0.03, first)
+        spacing = spacings(points)[0]
+        first, shift = np.clip(5 * spacing, 2 * shortest, longest), shortest / 20
+        last = learnt.discrepancy or Discrepancy.of_field(
+            learnt.scale * sd / 2, 0.03, first, shift, 0.2
+        )
+        found["shift"] = _Unknown(last.shift or shift, shift, 1.5)
+        found["rough"] = _Unknown(last.rough or 0.2, 0.2, 1.0)
         found["size"] = _Unknown(last.size, sd, 2.0)
         found["share"] = _Unknown(last.share, 0.03, 1.5)
         found["range"] = _range(last.length * RANGE_IN_LENGTHS, shortest, longest)
@@ -242,7 +247,9 @@ def _learnt(errors: Errors, values: Mapping[str, float]) -> Learnt:
     }
     discrepancy = None
     if "size" in values:
-        discrepancy = Discrepancy.of_field(values["size"], values["share"], values["range"])
+        discrepancy = Discrepancy.of_field(
+            *(values[name] for name in ("size", "share", "range", "shift", "rough"))
+        )
     return replace(
         learnt,
         scale=values.get("noise", learnt.scale),

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from geobayes.arrays import Array
+from geobayes.case.predictions import Predictions
 from geobayes.filters.ensemble import Ensemble
 from geobayes.filters.gmkf import Assimilation
 from geobayes.gaussian import Gaussian, with_factors
@@ -77,10 +78,11 @@ class Estimate:
         noise = self.errors.own_sd**2 / self.posterior.likelihood_weight
         return Fit(mean, np.sqrt(variance + self.errors.discrepancy[1]), np.sqrt(variance + noise))
 
-    def forecast(self, wanted: slice, named: int) -> Forecast | None:
-        """Of the `wanted` outputs. The first are `named` by the case; the rest are candidates."""
+    def forecast(self, wanted: slice, predictions: Predictions) -> Forecast | None:
+        """Of the `wanted` outputs: the named `predictions`, and then their candidates."""
         if wanted.start == wanted.stop:
             return None
+        doubts = np.array([predictions.doubts.get(name, 0.0) for name in predictions.units])
         return forecast_outputs(
             self.errors.outputs,
             self.posterior,
@@ -89,8 +91,9 @@ class Estimate:
             wanted,
             self.groups,
             self.stream.child("forecast"),
-            own_variance=self.errors.discrepancy[1][wanted],
-            drawn=named,
+            own_variance=self.errors.discrepancy[1][wanted]
+            + resized(doubts**2, wanted.stop - wanted.start),
+            drawn=len(doubts),
         )
 
     @functools.cached_property
