@@ -136,6 +136,8 @@ def test_a_twin_finds_a_trough_that_the_given_bed_lacks(given, command, tmp_path
     assert summary["sizes"]["readings"] == 205 and summary["sizes"]["dropped_readings"] == 1
     assert summary["sigma"] == pytest.approx(0.3, rel=0.15)
     errors = np.log(found["thickness"][1:-1] / true.thickness[1:-1])
+    before = np.abs(np.log(given.thickness[1:-1] / true.thickness[1:-1])).mean()
+    print(f"The thickness is off by {np.abs(errors).mean():.1%}, and was by {before:.1%}")
     assert np.abs(errors).mean() < 0.03
     assert (np.abs(errors) < 2.5 * found["thickness_sd_log"][1:-1]).all()
     expected = {"volume": np.trapezoid(true.thickness, true.x), "middle": true.thickness[15]}
@@ -282,3 +284,32 @@ def test_the_maps_hold_the_inferred_thickness(radar_map, command, tmp_path):
         assert middle.thickness_sd_log < 0.1 < fields.thickness_sd_log.max()
         assert middle.thickness_draws.mean() == pytest.approx(180, rel=0.1)
     assert "Thickness" in (tmp_path / "out/report.html").read_text()
+
+
+def test_a_flowline_on_the_map_takes_the_radar_that_is_near_it(given, case):
+    east, north = 420_000 + 0.6 * given.x, 5_140_000 + 0.8 * given.x
+    write_csv("flowline.csv", x=east, y=north, bed=given.base, surface=given.surface)
+    aside = np.array([30, 500])  # m from the line
+    write_csv("radar.csv", x=east[10] + 0.8 * aside, y=north[10] - 0.6 * aside, thickness=[120, 9])
+    survey = IceProblem(case).survey
+    is_radar = survey.readings.is_apart
+    assert survey.readings.values[is_radar].tolist() == [120] and survey.off_the_ice == 1
+    assert_close(survey.sensors.x[is_radar], [1000.0], 1e-9)
+
+
+@SLOW
+def test_forward_predicts_the_given_thickness_at_the_radar(given, command):
+    assert command("forward", "case.toml", "-o", "out", settings=["sliding.beta=8"])[0] == 0
+    predicted = read_csv("out/predicted.csv")["predicted_thickness"][3:]
+    assert_close(predicted[:5], np.interp(RADAR_X, given.x, given.thickness), 1e-6)
+    assert np.isnan(predicted[6])
+
+
+@SLOW
+def test_the_intervals_hold_thicknesses_that_are_drawn_from_the_prior(given, command, tmp_path):
+    write_csv("velocities.csv", x=np.linspace(100, 2900, 200), vx=20.0)
+    arguments = "calibrate", "case.toml", "-o", "out", "--trials", "40"
+    assert command(*arguments, settings=["observations.sigma=0.3"])[0] == 0
+    for name, scores in read_summary(tmp_path / "out")["by_parameter"].items():
+        print(f"{name}: {scores['coverage_95']:.1%} held")
+        assert 0.92 < scores["coverage_95"] < 0.98
