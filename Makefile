@@ -58,6 +58,7 @@ bench-peer: $(READY) $(PEER_READY)
 	$(RUN) python benchmarks/peer/bench.py $(ONLY)
 
 bench: bench-peer
+	$(RUN) python benchmarks/peer/many_data.py
 	$(RUN) python benchmarks/verbs.py
 	$(RUN) python benchmarks/slab.py
 	$(RUN) python benchmarks/twins.py

@@ -1,10 +1,12 @@
 """Each code works in a process of its own, in its own environment. They meet in .npz files."""
 
 import gc
+import io
 import os
 import resource
 import subprocess
 import sys
+import tarfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 
 HERE = Path(__file__).resolve().parent
 PEER = HERE.parents[1] / ".conda-hippylib"
+RELEASE = "5b62abf"
 PROBLEMS = ("slab", "glen", "steady", "transient")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 # hIPPYlib's eigensolver is told how many to find. Those below this move the variance by under 1 %.
@@ -32,6 +35,19 @@ type Record = dict[str, Any]
 def ours(task: str, folder: Path, ranks: int = 1, **given: Any) -> Record:
     launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
     return _call([*launcher, sys.executable, HERE / "ours.py", task], {}, folder, given)
+
+
+def release(task: str, folder: Path, **given: Any) -> Record:
+    """As `ours`, with the code of version 0.1.0."""
+    code = folder / "release"
+    if not code.exists():
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parents[1])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+            files.extractall(code, filter="data")
+    environment = {"PYTHONPATH": f"{code}{os.pathsep}{code / 'common'}"}
+    result = _call([sys.executable, HERE / "ours.py", task], environment, folder, given)
+    assert Path(result["code"]).is_relative_to(code), "the installed package hides the release"
+    return result
 
 
 def hippylib(task: str, folder: Path, **given: Any) -> Record:
@@ -64,21 +80,24 @@ def serve(*tasks: Callable[[Record], Record]) -> None:
 
 
 def timed(prepare: Callable[[], Callable[[], Record]], repeat: bool) -> Record:
-    """The result of the work that `prepare` returns, with its processor time and peak memory.
+    """The result of the work that `prepare` returns, with its times and peak memory.
 
     The first run warms the caches. Later ones are prepared anew, and their mean counts.
     """
     seconds: list[float] = []
+    waits: list[float] = []
     while len(seconds) < 1 + repeat or (repeat and sum(seconds[1:]) < 4):
         gc.collect()
         work = prepare()
-        started = time.process_time()
+        started, by_clock = time.process_time(), time.perf_counter()
         result = work()
         seconds.append(time.process_time() - started)
+        waits.append(time.perf_counter() - by_clock)
         if len(seconds) == 1:
             megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-6
         del work
-    return result | {"seconds": np.mean(seconds[repeat:]), "megabytes": megabytes}
+    times = {"seconds": np.mean(seconds[repeat:]), "wall_seconds": np.mean(waits[repeat:])}
+    return result | times | {"megabytes": megabytes}
 
 
 def _call(command: list, environment: dict[str, str], folder: Path, given: Record) -> Record:

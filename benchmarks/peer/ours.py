@@ -12,7 +12,8 @@ from geobayes.fem import matern
 
 
 def problem(given: Record) -> Record:
-    return PROBLEMS[given["which"]]()
+    """Any other key than `which` is an argument of that problem."""
+    return PROBLEMS[given.pop("which")](**given)
 
 
 def laplace(given: Record) -> Record:
@@ -28,6 +29,8 @@ def laplace(given: Record) -> Record:
                 "eigenvalues": fit.eigenvalues,
                 "variance": fit.law.variance(),
                 "steps": fit.iterations,
+                "solver": fit.solver,
+                "code": gb.__file__,
             }
 
         return work

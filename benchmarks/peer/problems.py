@@ -1,5 +1,6 @@
 """The problems as plain arrays, which both codes read; and geobayes's model of each."""
 
+import functools
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -41,17 +42,37 @@ def steady(cells: int = 64) -> Record:
     return _with_data(problem | {"theta": np.array([[1.25, 0.75], [0.75, 1.25]])})
 
 
+def heads(cells: int, count: int) -> Record:
+    """The same flow, with heads all over the square, whose noise is 0.1 % of the largest."""
+    places = gb.Stream(1).child("places").uniform([0, 1], slice(0, count)).T
+    # The head is linear, as a case file's is on so fine a mesh.
+    return _with_data(steady(cells) | {"sensors": 0.01 + 0.98 * places, "degree": 1}, noise=0.001)
+
+
+def basin(cells: int, count: int) -> Record:
+    """100 km square, drained by an ice stream to a front in the sea. Each place has vx and vy."""
+    side = 100_000.0
+    problem = _square(side, cells) | {"name": "basin", "glen_n": 3, "rate_factor": 1e-17, "m": 3}
+    x, y = problem["points"].T / side
+    trough = np.exp(-(((y - 0.5 - 0.1 * np.sin(2 * np.pi * x)) / 0.15) ** 2))
+    bed = -200 - 500 * trough + 60 * np.sin(6 * np.pi * x) * np.cos(4 * np.pi * y)
+    surface = 20 - 0.13 * bed + 1000 * (1 - x**2)  # the front is just grounded
+    places = gb.Stream(1).child("places").uniform([0, 1], slice(0, count // 2)).T
+    problem |= {"surface": surface, "bed": bed, "sensors": side * (0.01 + 0.98 * places)}
+    problem |= {"mean": 7.0, **_spread(30_000.0)}
+    prior = prior_of(problem)
+    rough = prior.draw(gb.Stream(1).child("truth"), [0])[0] - prior.mean
+    return _with_data(problem, prior.mean + 0.5 * rough - trough, noise=0.001)
+
+
 def transient(cells: int = 64, degree: int = 2, across: int = 4, times: int = 10) -> Record:
     """A day of pumping in a 1 km square with a fixed head on its edge, read on a grid of wells."""
     line = np.linspace(0, 1000, across + 2)[1:-1]
-    # An sd of 1 and a range of 300 m.
-    kappa = np.sqrt(8) / 300
-    gamma = 1 / (np.sqrt(4 * np.pi) * kappa)
     problem = _square(1000.0, cells) | {"name": "transient", "degree": degree}
     problem |= {"well": np.array([475.0, 535.0]), "rate": 500.0, "thickness": 10.0}
     problem |= {"specific_storage": 1e-4, "times": np.arange(1, times + 1) / times}
     problem |= {"sensors": np.stack(np.meshgrid(line, line), axis=-1).reshape(-1, 2)}
-    problem |= {"mean": np.log(10), "gamma": gamma, "delta": gamma * kappa**2, "theta": np.eye(2)}
+    problem |= {"mean": np.log(10), **_spread(300.0)}
     return _with_data(problem)
 
 
@@ -60,6 +81,8 @@ PROBLEMS: dict[str, Callable[[], Record]] = {
     "glen": glen,
     "steady": steady,
     "transient": transient,
+    "heads": heads,
+    "basin": basin,
     "small": lambda: steady(cells=12),
     "member": lambda: transient(cells=100, degree=1, times=50),
 }
@@ -70,7 +93,8 @@ def prior_of(problem: Record) -> gb.Gaussian:
     if problem["name"] == "ice":
         return bilaplacian(section_of(problem).bed, "beta", **keys)
     mesh = NodeMesh.plain(problem["points"], problem["cells"])
-    return bilaplacian(mesh, "log_conductivity", **keys, theta=problem["theta"], robin=True)
+    name = "beta" if problem["name"] == "basin" else "log_conductivity"
+    return bilaplacian(mesh, name, **keys, theta=problem["theta"], robin=True)
 
 
 def model_of(problem: Record, prior: gb.Gaussian) -> gb.Model:
@@ -78,6 +102,10 @@ def model_of(problem: Record, prior: gb.Gaussian) -> gb.Model:
         rheology = {name: problem[name] for name in ("glen_n", "rate_factor")}
         sensors = ice.Sensors(np.tile(problem["x"], 2), np.repeat(["vx", "vz"], len(problem["x"])))
         return ice.Glacier(section_of(problem), **rheology).model(sensors, prior)
+    if problem["name"] == "basin":
+        places = problem["sensors"]
+        sensors = ice.Sensors.at(places.repeat(2, axis=0), np.tile(["vx", "vy"], len(places)))
+        return _basin_flow(problem).model(sensors, prior)
     mesh = NodeMesh.plain(problem["points"], problem["cells"])
     elements, edges = aq.HeadElements(mesh, problem["degree"]), mesh.boundary
     if problem["name"] == "steady":
@@ -106,6 +134,32 @@ def section_of(problem: Record) -> ice.Section:
     return ice.Section.of(flowline, (100, 10))
 
 
+def _basin_flow(problem: Record) -> "ice.DepthIntegrated":
+    # The release runs this file too, and lacks these.
+    from geobayes.mesh import Domain
+    from icesheet_inverse.physics import weertman_sliding
+
+    mesh = NodeMesh.plain(problem["points"], problem["cells"])
+    x = mesh.points[:, 0]
+    is_front = (x[mesh.boundary] == x.max()).all(axis=1)
+    edges = {"front": mesh.boundary[is_front], "rock": mesh.boundary[~is_front]}
+    sides = {"front": ice.WaterLevel(0.0), "rock": "wall"}
+    body = ice.Volume.over(Domain(mesh, edges), problem["bed"], problem["surface"], 1, sides)
+    return ice.DepthIntegrated(
+        body,
+        glen_n=problem["glen_n"],
+        rate_factor=problem["rate_factor"],
+        sliding_law=functools.partial(weertman_sliding, m=problem["m"]),
+    )
+
+
+def _spread(distance: float) -> Record:
+    """Of a prior on a plane, with an sd of 1 and this range."""
+    kappa = np.sqrt(8) / distance
+    gamma = 1 / (np.sqrt(4 * np.pi) * kappa)
+    return {"gamma": gamma, "delta": gamma * kappa**2, "theta": np.eye(2)}
+
+
 def _flowline(length: float, thickness: float, **more: object) -> Record:
     # An sd of 1, and a range of half the length.
     kappa = np.sqrt(12) / (length / 2)
@@ -125,11 +179,11 @@ def _square(side: float, cells: int) -> Record:
     }
 
 
-def _with_data(problem: Record, truth: Array | None = None) -> Record:
-    """By default the truth is a draw from the prior. The noise is 1 % of the largest datum."""
+def _with_data(problem: Record, truth: Array | None = None, noise: float = 0.01) -> Record:
+    """By default the truth is a draw from the prior. The noise is a share of the largest datum."""
     prior, stream = prior_of(problem), gb.Stream(1)
     truth = prior.draw(stream.child("truth"), [0])[0] if truth is None else truth
     exact = model_of(problem, prior).predict(truth)
-    sigma = 0.01 * np.abs(exact).max()
-    noise = sigma * stream.child("noise").normal([0], slice(0, len(exact)))[0]
-    return problem | {"truth": truth, "data": exact + noise, "sigma": sigma}
+    sigma = noise * np.abs(exact).max()
+    errors = sigma * stream.child("noise").normal([0], slice(0, len(exact)))[0]
+    return problem | {"truth": truth, "data": exact + errors, "sigma": sigma}

@@ -33,6 +33,9 @@ def aquifer(problem: Record) -> Setting:
         misfit.d.set_local(values)
         return misfit
 
+    if problem["degree"] == 1:  # FFC fails where it would integrate such terms in advance
+        dl.parameters["form_compiler"].add("enable_preintegration", False)
+
     def flow(u: dl.Function, m: dl.Function, v: dl.Function) -> ufl.Form:
         conduction = ufl.exp(m) * ufl.dot(ufl.grad(u), ufl.grad(v))
         return dl.Constant(problem.get("thickness", 1.0)) * conduction * ufl.dx(degree=2)

@@ -61,6 +61,12 @@ class Variational(hp.PDEVariationalProblem):
         super().__init__(*arguments, is_fwd_linear=is_fwd_linear)
         self._createLUSolver = lambda: new_solver(solver)
 
+    def solveAdj(self, adjoint: dl.Vector, x: list, load: dl.Vector) -> None:
+        """A sensor beside a fixed value loads that too, which would spoil the gradient."""
+        for condition in self.bc0:
+            condition.apply(load)
+        super().solveAdj(adjoint, x, load)
+
 
 class Mapped(hp.PDEProblem):
     """A problem whose coefficient is `spread` times the parameter, which lies in `space`."""

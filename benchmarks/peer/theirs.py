@@ -9,6 +9,7 @@ import numpy as np
 from harness import Record, serve, timed
 from hippylib import ADJOINT, PARAMETER, STATE
 from their_aquifer import aquifer
+from their_basin import basin
 from their_ice import Slab
 from their_parts import Setting, new_prior
 
@@ -24,6 +25,48 @@ def laplace(given: Record) -> Record:
 
     result = timed(prepare, given["repeat"])
     return result.pop("untimed")() | result
+
+
+def same_answer(given: Record) -> Record:
+    """The MAP and the pointwise variance, with no more work than it takes to match ours.
+
+    Newton-CG is stopped once every node is within `map_gap` sds of our MAP.
+    """
+    setting = basin(given) if given["name"] == "basin" else aquifer(given)
+    order = setting.dof_of_node
+
+    def stop_if_near(newton: hp.ReducedSpaceNewtonCG, x: list) -> None:
+        gaps = np.abs(x[PARAMETER].get_local()[order] - given["our_map"]) / given["our_sd"]
+        newton.converged = gaps.max() < given["map_gap"]
+
+    def work() -> Record:
+        times = [time.process_time()]
+        model, newton = _newton(given, setting)
+        newton.parameters["cg_max_iter"] = given["most_inner_steps"]
+        newton.callback = lambda _, x: stop_if_near(newton, x)
+        prior = model.prior
+        x = newton.solve([None, prior.mean.copy(), None])
+        times.append(time.process_time())
+
+        # Draws from the prior find the leading directions with fewer probes than white noise.
+        probes, noise = hp.MultiVector(x[PARAMETER], given["rank"]), dl.Vector()
+        prior.init_vector(noise, "noise")
+        for number in range(given["rank"]):
+            hp.parRandom.normal(1.0, noise)
+            prior.sample(noise, probes[number], add_mean=False)
+        pairs = _eigenpairs(model, x, probes, given["rank"])
+        times.append(time.process_time())
+        variance = hp.GaussianLRPosterior(prior, *pairs).pointwise_variance(method="Exact")[0]
+        return {
+            "map": x[PARAMETER].get_local()[order],
+            "variance": variance.get_local()[order],
+            "cost": newton.final_cost,
+            "steps": newton.it,
+            "inner_steps": newton.total_cg_iter,
+            "stages": np.diff([*times, time.process_time()]),
+        }
+
+    return timed(lambda: work, repeat=False)
 
 
 def error_samples(given: Record) -> Record:
@@ -59,23 +102,31 @@ def _prior(given: Record, setting: Setting) -> object:
     return new_prior(setting.space, **keys)
 
 
-def _fit(given: Record, setting: Setting) -> Record:
-    prior = _prior(given, setting)
-    model = hp.Model(setting.pde, prior, setting.misfit)
+def _newton(given: Record, setting: Setting) -> tuple[hp.Model, hp.ReducedSpaceNewtonCG]:
+    model = hp.Model(setting.pde, _prior(given, setting), setting.misfit)
     keys = hp.ReducedSpaceNewtonCG_ParameterList()
     keys["print_level"], keys["max_iter"], keys["GN_iter"] = -1, 200, given["gauss_newton_steps"]
     keys["rel_tolerance"] = given["tolerance"]
-    newton = hp.ReducedSpaceNewtonCG(model, keys)
+    return model, hp.ReducedSpaceNewtonCG(model, keys)
+
+
+def _eigenpairs(model: hp.Model, x: list, probes: hp.MultiVector, rank: int) -> tuple:
+    model.setPointForHessianEvaluations(x, gauss_newton_approx=True)
+    hessian = hp.ReducedHessian(model, misfit_only=True)
+    return hp.doublePassG(hessian, model.prior.R, model.prior.Rsolver, probes, rank)
+
+
+def _fit(given: Record, setting: Setting) -> Record:
+    model, newton = _newton(given, setting)
+    prior = model.prior
     x = newton.solve([None, prior.mean.copy(), None])
     assert newton.converged, newton.termination_reasons[newton.reason]
 
-    model.setPointForHessianEvaluations(x, gauss_newton_approx=True)
     # More probes than the Hessian has directions would add nothing.
     most = min(len(given["data"]), setting.space.dim())
     probes = hp.MultiVector(x[PARAMETER], min(given["rank"] + OVERSAMPLING, most))
     hp.parRandom.normal(1.0, probes)
-    hessian = hp.ReducedHessian(model, misfit_only=True)
-    values, vectors = hp.doublePassG(hessian, prior.R, prior.Rsolver, probes, given["rank"])
+    values, vectors = _eigenpairs(model, x, probes, given["rank"])
 
     def gradient_norm(parameter: dl.Vector) -> float:
         point = [x[STATE].copy(), parameter, x[ADJOINT].copy()]
@@ -110,4 +161,4 @@ def _fit(given: Record, setting: Setting) -> Record:
 
 if __name__ == "__main__":
     dl.set_log_level(dl.LogLevel.WARNING)
-    serve(laplace, error_samples)
+    serve(laplace, same_answer, error_samples)
