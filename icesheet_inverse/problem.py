@@ -22,14 +22,13 @@ from geobayes.case.uncertainty import Quantity
 from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem, Purpose
 from geobayes.errors import blaming
-from geobayes.model_error.correction import Reference
 from geobayes.model_error.points import rms
 from geobayes.report.advice import Suspects
 from geobayes.report.estimate import Estimate
 from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
 from geobayes.report.predictions import add_values
-from icesheet_inverse.case.first_guess import guess_beta
+from icesheet_inverse.case.first_guess import guess_beta, guess_thickness
 from icesheet_inverse.case.flows import Flows, coarse_ice
 from icesheet_inverse.case.geometry import build_ice, places_in
 from icesheet_inverse.case.laws import (
@@ -52,6 +51,7 @@ from icesheet_inverse.model.ends import Speed
 from icesheet_inverse.model.flow import LOG_RATE_CHANGE, IceFlow
 from icesheet_inverse.model.moving_bed import BED_CHANGE
 from icesheet_inverse.model.sensors import QUANTITIES, Sensors
+from icesheet_inverse.model.thickness import thickened
 from icesheet_inverse.physics import (
     FlowLaw,
     SlidingLaw,
@@ -130,6 +130,8 @@ class IceProblem(Problem):
             self._set_uncertainty()
         if self.survey and case.observations and "invert" in self.verbs:
             self.survey.readings.stated_noise(case.observations)  # refuses bad sigmas at once
+        if self.outline and self.has_serial_search:  # that mesh is as fine as the readings are
+            self.has_default_mesh = False
         self._take_notes()
 
     @property
@@ -172,7 +174,7 @@ class IceProblem(Problem):
             "flow_law": self.flow_law,
             "frozen": self.frozen,
         }
-        self.flows, self.measures_whole_model = Flows(case.flow, ice, coarse, keywords), not coarse
+        self.flows = Flows(case.flow, ice, coarse, keywords)
         return notes
 
     def _coarser(self, ratio: float) -> IceBody:
@@ -189,14 +191,24 @@ class IceProblem(Problem):
     def _guesses_beta(self) -> bool:
         return "invert" in self.verbs and self.case.prior.beta is None
 
+    @property
+    def _guesses_thickness(self) -> bool:
+        prior, keys = self.case.prior.thickness, self.case.observations
+        is_open = prior and prior.median is None and not prior.is_single
+        return bool("invert" in self.verbs and is_open and keys and keys.thickness)
+
     def _set_uncertainty(self, left_out: Mask | None = None) -> None:
-        case, ice, guess = self.case, self.ice, None
+        case, ice, guess, log_factors = self.case, self.ice, None, None
+        count = len(self.readings.values) if self.survey else 0
+        used = np.ones(count, bool) if left_out is None else ~left_out
+        if self.survey and self._guesses_thickness:
+            log_factors = guess_thickness(ice, self.survey, used)
         if self.survey and self._guesses_beta:
             pressure = self.effective_pressure
             guess = guess_beta(
-                ice,
+                ice if log_factors is None else thickened(ice, log_factors),
                 self.survey,
-                np.ones(len(self.readings.values), bool) if left_out is None else ~left_out,
+                used,
                 self.sliding_law,
                 ice.effective_pressure[ice.footprint.node_columns]
                 if pressure is None
@@ -205,11 +217,11 @@ class IceProblem(Problem):
                 (float(np.log(self.rate_factor).mean()), case.ice.glen_n),
             )
         self.uncertainty = uncertainty_of(
-            case, ice, self._on_bed, self._in_ice, self.rate_factor, guess
+            case, ice, self._on_bed, self._in_ice, self.rate_factor, guess, log_factors
         )
 
     def blind_to(self, left_out: Mask) -> Self | None:
-        if not self._guesses_beta:
+        if not (self._guesses_beta or self._guesses_thickness):
             return None
         other = copy.copy(self)
         other._set_uncertainty(left_out)
@@ -314,6 +326,12 @@ class IceProblem(Problem):
                 f"prior.beta is chosen from the driving stress and the speeds: its mean runs from "
                 f"{mean.min():.3g} to {mean.max():.3g}, and its sd and range are estimated."
             )
+        if self._guesses_thickness:
+            factors = np.exp(self.uncertainty.inferred[-1].mean)
+            self.notes.append(
+                "prior.thickness is centred on the given thickness as fitted to the radar, by "
+                f"factors from {factors.min():.2f} to {factors.max():.2f}."
+            )
         if self.survey and self.case.observations:
             self.notes += self.survey.readings.notes(self.case.observations.one_sigma)
             self.notes += self.survey.notes
@@ -383,7 +401,7 @@ class IceProblem(Problem):
         sensors = self._outputs()[1]
         if self.reaches is not None:
             sensors = sensors.subset(self.reaches, self.ice.footprint)
-        return self.flows.measured(layout.comm).plain_model(sensors, layout)
+        return self.glacier(layout.comm).plain_model(sensors, layout)
 
     def _outputs(self) -> tuple[Outputs, Sensors]:
         survey, footprint = self.survey, self.ice.footprint
@@ -404,8 +422,8 @@ class IceProblem(Problem):
         (outputs, sensors), reference = self._outputs(), None
         if self.case.flow == "corrected":
             accurate = self.flows.accurate(groups.comm)
-            of_layout = functools.lru_cache(1)(functools.partial(accurate.plain_model, sensors))
-            reference = Reference("Stokes flow", of_layout, self.flows.doubt)
+            has_thickness = self.case.prior.thickness is not None
+            reference = self.flows.reference(accurate, sensors, has_thickness=has_thickness)
         priors = self.uncertainty.build(groups.comm, bare=True)
         model_of = functools.cache(functools.partial(glacier.model, sensors))
         models = smooth = priors.models(model_of)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from geobayes.case.schema import Inference
 from geobayes.cli import memory
 from geobayes.errors import InputError
 from geobayes.io import intake
+from geobayes.model_error.correction import Reference
 from geobayes.model_error.linearised import MAX_COMBINATIONS
 from icesheet_inverse.case.schema import Flow
 from icesheet_inverse.model.body import IceBody
@@ -24,6 +26,7 @@ from icesheet_inverse.model.depth_integrated import DepthIntegrated
 from icesheet_inverse.model.flow import IceFlow
 from icesheet_inverse.model.footprint import Grid
 from icesheet_inverse.model.glacier import Glacier
+from icesheet_inverse.model.sensors import Sensors
 
 # Of Stokes flow in 3-D: the most unknowns that correct on the ice's own mesh; and the least and
 # the most of a coarser mesh, which otherwise has a quarter of the ice's own.
@@ -78,15 +81,14 @@ class Flows:
             )
         return Corrected(self.ice, self.coarse, **self.keywords, comm=comm)
 
-    def measured(self, comm: MPI.Intracomm) -> IceFlow:
-        """The part of `accurate` whose error is the mesh's."""
-        if self.coarse is None:
-            return self.accurate(comm)
-        return DepthIntegrated(self.ice, degree=2, **self.keywords, comm=comm)
-
-    @property
-    def doubt(self) -> float:
-        return 0.0 if self.coarse is None or self.coarse is self.ice else COARSE_DOUBT
+    def reference(self, accurate: IceFlow, sensors: Sensors, *, has_thickness: bool) -> Reference:
+        """What corrects the `searched` flow. It `has_thickness` if that is inferred."""
+        model = functools.lru_cache(1)(functools.partial(accurate.plain_model, sensors))
+        if not isinstance(accurate, Corrected):
+            return Reference("Stokes flow", model)
+        doubt = 0.0 if self.coarse is self.ice else COARSE_DOUBT
+        finer = functools.partial(accurate.first_term().plain_model, sensors)
+        return Reference("Stokes flow", model, doubt, 1 if has_thickness else 2, finer)
 
     @property
     def is_small(self) -> bool:

@@ -41,18 +41,17 @@ PLANE_TRIANGLES, EVEN_SHARE = (1500, 14_000), 0.4
 def detailed(outline: Outline, case: IceCase, flow: ObservedFlow, frame: Frame) -> Outline:
     """The outline with the default mesh of depth-integrated flow, which can afford many cells.
 
-    That has about a vertex for each place of the readings. Its even cells are no smaller than half
-    the mean thickness, since the surface shows little detail that is shorter.
+    That has about a vertex for each place of the readings. But its cells are on average no smaller
+    than the mean thickness, since the surface shows little detail that is shorter.
     """
     domain = _even_mesh(outline, outline.cell_size)
     with intake.recording():  # the columns are read again later, with remarks
         centres = domain.mesh.points[domain.mesh.cells].mean(axis=1)
         thickness = np.nan_to_num(Columns.at(case.geometry, centres, frame).thickness).clip(0)
     mean = np.average(thickness, weights=domain.mesh.measures(domain.mesh.cells))
-    triangles = float(np.clip(2 * len(flow.speed.places), *PLANE_TRIANGLES))
-    even = side_of_cells(outline.given.area, EVEN_SHARE * triangles)
-    cell_size = min(max(even, float(mean) / 2), outline.cell_size)
-    triangles *= min(even / cell_size, 1) ** 2
+    useful = (side_of_cells(outline.given.area, 1) / max(float(mean), 1.0)) ** 2
+    triangles = min(float(np.clip(2 * len(flow.speed.places), *PLANE_TRIANGLES)), useful)
+    cell_size = min(side_of_cells(outline.given.area, EVEN_SHARE * triangles), outline.cell_size)
     return dataclasses.replace(outline.drawn_for(cell_size), triangles=triangles)
 
 

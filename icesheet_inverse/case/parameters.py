@@ -43,8 +43,9 @@ def uncertainty_of(
     in_ice: Places,
     rate_factor: Array,
     guessed_beta: Array | None,
+    guessed_thickness: Array | None,
 ) -> Uncertainty:
-    """`guessed_beta` is its prior's mean at each node, if one is needed and the case has none."""
+    """The guesses are their priors' means at each node, if one is needed and the case has none."""
     errors, of_rate, beta = case.model_error, case.prior.rate_factor, beta_of(ice, on_bed)
     within = Quantity("rate_factor", ice.body, in_ice, logarithmic=True, name="rate")
     on_plan = dataclasses.replace(within, mesh=ice.bed, places=on_bed)
@@ -58,6 +59,8 @@ def uncertainty_of(
         reach: float | list[float] = [thickness * count for count in RATE_FACTOR_RANGES]
         if case.geometry.outline is not None or (case.flow != "stokes" and ice.bed.dimension == 2):
             rate, reach = on_plan, thickness * RATE_FACTOR_RANGES[0]
+        if case.geometry.outline is not None:  # much of the doubt is common to a whole glacier
+            reach = max(np.max(reach), float(np.sqrt(ice.bed.measures(ice.bed.cells).sum()) / 2))
         spread = Spread.model_construct(sd=RATE_FACTOR_SD, range=reach)
         errors = errors.model_copy(update={"rate_factor": spread})
     others = [
@@ -80,15 +83,17 @@ def uncertainty_of(
         quantity = within if isinstance(of_rate.range, list) else on_plan
         inferred.append(_inferred_rate(of_rate, quantity, ice, np.log(rate_factor)))
     if case.prior.thickness:
-        inferred.append(_inferred_thickness(case.prior.thickness, ice, on_bed))
+        inferred.append(_inferred_thickness(case.prior.thickness, ice, on_bed, guessed_thickness))
     return Uncertainty(inferred, Uncertainty.of(others, None, errors).left_to_error)
 
 
-def _inferred_thickness(prior: ThicknessPrior, ice: IceBody, on_bed: Places) -> PriorPlan:
+def _inferred_thickness(
+    prior: ThicknessPrior, ice: IceBody, on_bed: Places, guess: Array | None
+) -> PriorPlan:
     """The parameter is the logarithm of a factor on [geometry]'s thickness."""
     plan = Quantity("thickness", ice.bed, on_bed, logarithmic=True).left_to_error(prior, "prior")
     if prior.median is None:
-        return plan
+        return plan if guess is None else dataclasses.replace(plan, mean=guess)
     given = ice.thickness[ice.footprint.node_columns]
     median = evaluate(prior.median, "prior.thickness.median", on_bed, low=0)
     # Both fall to nothing at a margin, where their ratio means little.

@@ -68,8 +68,11 @@ class _Averager:
         self._follows_mesh = not keys.spacing and case.flow != "stokes"
         size = ice.bed.measures(ice.bed.cells).sum() * ice.covered.mean()
         width = np.ceil((size / FEW_BLOCKS) ** (1 / ice.footprint.dimension) / self.pixel - 1e-6)
+        # Detail that is shorter than the thickness says little of the bed, and is mostly noise.
+        self._narrowest = max(round(ice.thickness[ice.covered].mean() / self.pixel), 1)
         if self._follows_mesh:
-            width = min(width, _block_width(ice) / self.pixel + 1e-6)
+            fitting = max(round(_block_width(ice) / self.pixel), 1)
+            width = min(width, fitting if ice.track else max(fitting, self._narrowest))
         self.width = max(round(keys.spacing / self.pixel) if keys.spacing else int(width), 1)
         # A pixel that is a reading by itself is judged by the fit.
         self._drops_wild = case.model_error.outliers and self.width > 1
@@ -156,10 +159,10 @@ class _Averager:
         whole, within = np.divmod(pixels - corner, width)
         shape = whole.max(axis=0) + 1
         square = np.ravel_multi_index(tuple(whole.T), shape)
-        # A square is cut into about as many blocks as it holds cells.
+        # A square is cut into about a block for each vertex in it, which is two cells.
         edges = [low - 0.5 + width * np.arange(n + 1) for low, n in zip(corner, shape, strict=True)]
         held = np.histogram2d(cells[:, 0], cells[:, 1], edges)[0].ravel()
-        parts = np.sqrt(held).round().clip(1, width).astype(int)
+        parts = np.sqrt(held / 2).round().clip(1, max(width // self._narrowest, 1)).astype(int)
         while True:
             across, down = (within * parts[square, None] // width).T
             first_label = np.cumsum(parts**2) - parts**2
@@ -184,13 +187,13 @@ class _Averager:
 
 
 def _block_width(ice: IceBody) -> float:
-    """In m. It gives about two blocks for each column of the mesh, where its cells are typical."""
+    """In m. It gives a block for each column of the mesh, where typical; on a flowline, two."""
     cells = ice.footprint.mesh.cells
     sizes = ice.footprint.mesh.measures(cells)
     if ice.footprint.dimension == 1:
         return float(np.median(sizes) / 2)
     heights = 2 * sizes / longest_sides(ice.footprint.points[cells])  # for long, narrow cells
-    widths = np.minimum(np.sqrt(sizes), heights)
+    widths = np.minimum(np.sqrt(2 * sizes), 1.1 * heights)
     return float(np.quantile(widths, 0.5, weights=sizes, method="inverted_cdf"))
 
 

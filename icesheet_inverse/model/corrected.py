@@ -7,6 +7,7 @@ than either. Where the thickness is a parameter, the coarse ice is rebuilt for e
 difference then has no derivative by the thickness, and the first term's stands for the whole.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,7 +47,10 @@ class Corrected(DepthIntegrated):
         shared["rate_factor"] = np.exp(logs)
         if self._given_pressure is not None:
             shared["effective_pressure"] = self._of_bed @ self._pressure
-        self._given = Glacier(coarse, **shared), DepthIntegrated(coarse, degree=2, **shared)
+        self._given: Sequence[IceFlow] = (
+            Glacier(coarse, **shared),
+            DepthIntegrated(coarse, degree=2, **shared),
+        )
         self._thickness = np.empty(0)
         self._pair: Sequence[IceFlow] = self._given
 
@@ -59,7 +63,14 @@ class Corrected(DepthIntegrated):
     def _point_model(
         self, layout: Layout, points: Array, axes: Indices, condense_at: Array | None = None
     ) -> Model:
-        return _Sum(super()._point_model(layout, points, axes), self, points, axes)
+        first = super()._point_model(layout, points, axes)
+        return _Sum(first, self, points, axes) if self._given else first
+
+    def first_term(self) -> DepthIntegrated:
+        """For models without Stokes's difference, which share this flow's solvers."""
+        other = copy.copy(self)
+        other._given = other._pair = ()
+        return other
 
     def velocity_solver(
         self, points: Array, drag_coefficient: ArrayLike | None, beta: ArrayLike | None

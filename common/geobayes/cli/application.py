@@ -67,7 +67,6 @@ class Problem(ABC):
     mesh_advice: str  # how the user gets a finer one
     fineness = 1.0  # its cells along each axis, over the first mesh's
     finer_ratio = 2.0  # by which a refinement multiplies those
-    measures_whole_model = True  # if not, `model` gives a part of the inversion's
     reaches: Mask | None = None  # the outputs that lie on this mesh, if not all do
 
     def sizes(self) -> dict[str, int]:

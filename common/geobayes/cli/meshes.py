@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from geobayes.cli import memory
 from geobayes.cli.application import Problem
 from geobayes.errors import InputError, SolveError
 from geobayes.mesh.transfer import TransferredModel
+from geobayes.model_error.errors import Errors
 from geobayes.model_error.learning import MeshError
 from geobayes.model_error.points import rms
 from geobayes.parallel.failure import on_root
@@ -80,17 +82,12 @@ class Meshes:
             model = TransferredModel(second.model(other, typical), fields)
         except InputError:
             return None
-        first = None
-        if not self.problem.measures_whole_model:
-            mean = layout.local(np.concatenate([plan.mean for plan in ours]))
-            first = self.problem.model(layout, mean)
 
         def error(parameters: Array, values: Array) -> tuple[Array, float]:
             difference = np.zeros(len(values))
             compared = slice(None) if second.reaches is None else second.reaches
             self._is_measured = False
             with contextlib.suppress(SolveError):
-                values = first.predict(parameters) if first else values
                 difference[compared] = model.predict(parameters) - values[compared]
                 self._is_measured = True
             # The sd is twice what the extrapolation adds to a finer mesh, and at most the whole.
@@ -116,6 +113,14 @@ class Meshes:
             self.problem, self._second = finer, None
             self._refinements += 1
         return bool(saved["fits"])
+
+    def report_of(self, errors: Errors) -> MeshReport | None:
+        """After an inversion."""
+        finer, at = errors.reference and errors.reference.finer, errors.correction
+        if finer and at and self.problem.case.model_error.mesh:
+            better = self._groups.attempt(lambda: finer(at.layout).predict(at.centre))
+            errors, self._is_measured = replace(errors, of_mesh=better - at.cheap.value), True
+        return self.report(*at_readings(errors))
 
     def report(self, error: Array, sigma: Array, signal: float) -> MeshReport | None:
         problem = self.problem
@@ -154,6 +159,12 @@ class Meshes:
         groups = self._groups
         available = memory.available_per_rank(groups.world)
         return size < MAX_REFINED_BYTES and memory.per_rank(size, groups.comm.size) < available
+
+
+def at_readings(errors: Errors) -> tuple[Array, Array, float]:
+    """The mesh's error and the stated sd at those that are used, and the RMS of their signal."""
+    used = errors.main
+    return errors.of_mesh[: len(used)][used], errors.stated_sigma[used], errors.observed_signal
 
 
 def _unit(sigma: Array, signal: float) -> Array:

@@ -64,7 +64,8 @@ class Method:
         self._is_linearised = not self._sampler and pair.accurate is not pair.simple
         layout = (pair.accurate if self._is_linearised else pair.simple).layout
         self._mesh_error_of = mesh_error
-        self.mesh_error = mesh_error(layout) if mesh_error else None
+        is_corrected = inversion.reference and inversion.reference.finer
+        self.mesh_error = mesh_error(layout) if mesh_error and not is_corrected else None
         # The first samples are few, and what they miss must not be taken for a discrepancy.
         unknowns = self._first_unknowns = dataclasses.replace(
             inversion.unknowns, discrepancy=inversion.unknowns.discrepancy and not self._sampler

@@ -9,19 +9,18 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from geobayes.arrays import Array, Mask
+from geobayes.arrays import Mask
 from geobayes.case.folds import Grouping, folds_of
 from geobayes.case.schema import MAX_SAMPLES, validate
 from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem
 from geobayes.cli.folder import OutputFolder
-from geobayes.cli.meshes import Meshes
+from geobayes.cli.meshes import Meshes, at_readings
 from geobayes.cli.methods import Method
 from geobayes.cli.runner import Runner
 from geobayes.errors import InputError, SolveError, blaming
 from geobayes.io.records import digest
 from geobayes.io.text import find_name
-from geobayes.model_error.errors import Errors
 from geobayes.model_error.learning import MeshError
 from geobayes.parallel import stopping
 from geobayes.parallel.failure import on_root
@@ -104,9 +103,7 @@ class Job(Runner):
                 contents = groups.attempt(lambda: inversion.describe(estimate))
                 if forecast := estimate.forecast(outputs.predicted, predictions):
                     add_predictions(contents, predictions, forecast)
-                add_mesh_error(
-                    contents, meshes.report(*_at_readings(estimate.errors)), is_counted=True
-                )
+                add_mesh_error(contents, meshes.report_of(estimate.errors), is_counted=True)
                 add_verdict(contents, estimate, outputs.readings, inversion.suspects)
             keys = meshes.problem.case.inference
             contents.summary["method"] = keys.method
@@ -197,7 +194,7 @@ class Job(Runner):
                 method = Method(case, inversion, groups, mesh_error)
                 is_open = method.mesh_error and meshes.problem.has_default_mesh
                 may_refine = is_open and (fit := method.first_errors.fit) and fit.converged
-                if not (may_refine and meshes.refine(*_at_readings(method.first_errors))):
+                if not (may_refine and meshes.refine(*at_readings(method.first_errors))):
                     yield inversion, method
                     return
 
@@ -212,9 +209,3 @@ def _blind(method: Method, meshes: Meshes, groups: Groups) -> Callable[[Mask], E
         return method.estimate(left_out)
 
     return estimate
-
-
-def _at_readings(errors: Errors) -> tuple[Array, Array, float]:
-    """The mesh's error and the stated sd at those that are used, and the RMS of their signal."""
-    used = errors.main
-    return errors.of_mesh[: len(used)][used], errors.stated_sigma[used], errors.observed_signal

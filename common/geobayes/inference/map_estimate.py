@@ -18,6 +18,8 @@ from geobayes.posterior import Posterior
 # Over more steps than this, round-off can grow until the path depends on the number of ranks. So
 # that the end does not, the search then goes a hundred times as near the MAP.
 LONG_SEARCH = 15
+# A fall of the cost by this for each datum moves the fit by under 2 % of the noise's sd, RMS.
+CRAWL = 1e-4
 # If one draw in ten lies off a plateau, so many miss it once in a thousand runs.
 PLATEAU_DRAWS = 64
 
@@ -89,7 +91,8 @@ def find_map(
             found = None
             is_long = len(costs) > LONG_SEARCH and hessian.polishes
             aim = tolerance / 100 if is_long else tolerance
-            if distance > aim and len(costs) <= max_iterations:
+            crawls = not hessian.polishes and _crawls(costs, distance, len(posterior.data))
+            if distance > aim and len(costs) <= max_iterations and not crawls:
                 found = line_search(posterior, hessian, point, step)
                 if found is None and region.secants:
                     region.secants.clear()
@@ -121,10 +124,15 @@ def find_map(
     if distance <= tolerance:  # so short a step needs no solve of the model
         parameters = parameters + step.move
         fitted = fitted + point.linearization.jvp(step.move[None])[0]
-    converged = bool(distance <= tolerance or is_stuck)
+    converged = bool(distance <= tolerance or is_stuck or crawls)
     return MapEstimate(
         parameters, groups.agree(fitted), hessian, point.parameters, converged, costs
     )
+
+
+def _crawls(costs: list[float], distance: float, count: int) -> bool:
+    """Whether three steps have gained next to nothing among `count` data, and so would more."""
+    return len(costs) > 3 and max(costs[-4] - costs[-1], distance**2 / 20) < CRAWL * count
 
 
 def off_the_plateau(posterior: Posterior, found: MapEstimate, groups: Groups) -> Array | None:

@@ -31,6 +31,7 @@ from geobayes.posterior import Posterior
 # Each dense pattern of the noise adds a row to every block of the factor.
 MAX_PATTERNS = 200
 MAX_CG_STEPS = 30
+FINEST_STEP = 0.25  # its relative error. With large residuals, Gauss-Newton is no better itself
 PROBES = 16  # draws that count the features which the data determine
 
 
@@ -133,7 +134,7 @@ class SparseHessian(Hessian):
 
     def solve(self, vector: Array, accuracy: float, damping: float) -> Array:
         dot, (solution, search) = self.layout.dot, np.zeros((2, len(vector)))
-        residual, previous_norm = vector, np.inf
+        residual, previous_norm, accuracy = vector, np.inf, max(accuracy, FINEST_STEP)
         for _ in range(MAX_CG_STEPS):
             (smoothed,) = self.system.solve(residual[None])
             norm = dot(residual, smoothed)

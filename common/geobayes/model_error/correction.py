@@ -21,6 +21,8 @@ from geobayes.model import Linearization, Model
 from geobayes.parallel.layout import Layout
 from geobayes.partial_models import resized
 
+MAX_SOLVES = 12
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -30,11 +32,17 @@ class Reference:
         name: For the report.
         model: Makes it for a layout of the parameters, with all the cheap model's outputs.
         doubt: The sd of its own error, as a share of its difference from the cheap model.
+        order: What a correction misses grows as this power of the move: 2, if its Jacobian is
+            exact, and otherwise 1.
+        finer: As `model`, for the cheap equations on the reference's better elements, if it has
+            such. The correction then takes care of the mesh's error too.
     """
 
     name: str
     model: Callable[[Layout], Model]
     doubt: float = 0.0
+    order: int = 2
+    finer: Callable[[Layout], Model] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ class Correction:
         solves: Of the reference, so far.
         move: The RMS distance from the last centre, in prior sds.
         missed: What the last correction missed the reference's outputs by, at this centre.
+            Once the search is over: what this one misses at the MAP.
         uncorrected: The parameters that the cheap model alone gave.
         is_shift: Whether it leaves the cheap model's Jacobian as it is.
     """
@@ -62,6 +71,11 @@ class Correction:
     @property
     def difference(self) -> Array:
         return self.reference.value - self.cheap.value
+
+    @property
+    def is_last(self) -> bool:
+        """Whether it must serve, settled or not."""
+        return self.solves >= MAX_SOLVES
 
     def restated_at(self, point: Array) -> Correction:
         """The same correction, with this `point` as its centre."""

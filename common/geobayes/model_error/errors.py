@@ -182,7 +182,7 @@ class Errors:
         rows = [self.mesh_doubt * self.of_mesh]
         if self.correction and self.reference:
             rows.append(self.reference.doubt * self.correction.difference)
-            rows.append((self.correction.move > 0) * self.correction.missed)
+            rows.append(self.correction.is_last * self.correction.missed)
         return np.reshape([row for row in rows if row.any()], (-1, len(self.signal)))
 
     @cached_property
@@ -194,9 +194,13 @@ class Errors:
         learnt = self.learnt.priors
         return [p.build(*learnt[p.name]) for p in self.unknowns.priors if p.name in learnt]
 
+    @property
+    def untilted_prior(self) -> Gaussian:
+        return with_factors(self.problem.prior, self.estimated_priors)
+
     @cached_property
     def prior(self) -> Gaussian:
-        prior = with_factors(self.problem.prior, self.estimated_priors)
+        prior = self.untilted_prior
         factors = factors_of(prior)
         return with_factors(prior, [tilted(factors[n], slope) for n, slope in self.slopes.items()])
 

@@ -19,7 +19,7 @@ from geobayes.model_error.hyperparameters import BinnedProblem, learn_hyperparam
 from geobayes.model_error.linearised import next_slope
 from geobayes.model_error.outliers import find_outliers, pattern_scores
 from geobayes.model_error.points import rms
-from geobayes.model_error.recentring import is_current, is_exhausted, recentred
+from geobayes.model_error.recentring import is_current, likely_miss, recentred
 from geobayes.model_error.scoring import LinearProblem, outliers_of, score_hyperparameters
 from geobayes.parallel.groups import Groups
 from geobayes.partial_models import PartialModel
@@ -49,6 +49,7 @@ def learn(
     if not (mesh_error or errors.unknowns.is_learning or errors.slopes or errors.reference):
         return errors
     is_long = errors.reference or solver_of(errors, solver) == "sparse"
+    warm_rounds = 0
     for _ in range(MAX_LONG_ROUNDS if is_long else MAX_ROUNDS):
         previous, earlier = errors, errors.fit
         # Without its slopes a search would go far astray, so a few steps are taken to find them.
@@ -69,13 +70,15 @@ def learn(
         # From a cold start, a discrepancy would hide a flow that does not fit yet.
         is_warm = not is_long or fit.converged or is_last or fit.iterations >= WARM_STEPS
         point, is_corrected = fit.law.mean, is_current(errors, fit, groups)
-        is_recentred = is_warm and not (is_scouting or is_corrected or is_exhausted(errors))
+        is_exhausted = errors.correction and errors.correction.is_last
+        is_recentred = is_warm and not (is_scouting or is_corrected or is_exhausted)
         if is_recentred:
             errors, point = recentred(errors, fit, groups)
         if not is_scouting:
             # A corrected model's mesh error needs the reference, so it is measured as seldom.
             measure = mesh_error if is_recentred or not errors.reference else None
-            errors = _after(errors, fit, point, groups, measure, is_warm=is_warm)
+            warm_rounds += is_warm
+            errors = _after(errors, fit, point, groups, measure, warm_rounds)
         errors = replace(errors, fit=replace(fit, law=errors.prior.centred_at(point), hessian=None))
         has_settled = _shared(groups, _has_settled(errors, previous))
         # A slope holds only for the noise of its fit, but a long search cannot wait for that.
@@ -88,6 +91,9 @@ def learn(
         if has_settled and (is_last or (fit.converged and not is_recentred)):
             break
         del fit, previous  # frees their factors
+    if errors.correction and errors.fit and not (is_recentred or errors.correction.is_last):
+        left = likely_miss(errors, errors.fit.law.mean)
+        errors = replace(errors, correction=replace(errors.correction, missed=left))
     return errors
 
 
@@ -122,7 +128,8 @@ def _has_settled(errors: Errors, previous: Errors) -> bool:
     # The mesh's error may change by a little of the noise, or of what is doubted of it.
     allowed = max(0.5, errors.mesh_doubt / 2 * in_sds(errors.of_mesh))
     return bool(
-        np.sum(errors.used != previous.used) <= len(errors.used) // 1000
+        np.sum(errors.used != previous.used)
+        <= len(errors.used) // (300 if errors.has_field else 1000)
         and len(new) == len(old)
         and np.abs(new - old).max() < SETTLED
         and in_sds(errors.of_mesh - previous.of_mesh) < allowed
@@ -135,8 +142,7 @@ def _after(
     point: Array,
     groups: Groups,
     mesh_error: MeshError | None,
-    *,
-    is_warm: bool,
+    warm_rounds: int,
 ) -> Errors:
     """What one fit shows, with the model linearised at a `point` that is its mean or near it."""
     unknowns, law, count = errors.unknowns, fit.law, len(errors.used)
@@ -157,7 +163,7 @@ def _after(
         return errors
 
     if fit.hessian:
-        return _after_sparse(errors, linearization, point, groups, is_warm=is_warm)
+        return _after_sparse(errors, linearization, point, groups, warm_rounds)
     errors = replace(errors, has_field=False)
 
     # J C J' is responses' responses, as far as the data can tell.
@@ -173,13 +179,13 @@ def _after(
     if (unknowns.has_hyperparameters or unknowns.noise.estimated) and not is_pulled:
         used = ~(errors.left_out | learnt.outliers | errors.is_apart)
         problem = _in_bins(errors, used, fit, anomaly, responses)
-        unknowns = replace(unknowns, discrepancy=unknowns.discrepancy and is_warm)
+        unknowns = replace(unknowns, discrepancy=unknowns.discrepancy and warm_rounds > 0)
         learnt = _shared(groups, learn_hyperparameters(problem, unknowns, learnt))
     return replace(errors, learnt=learnt)
 
 
 def _after_sparse(
-    errors: Errors, of_outputs: Linearization, point: Array, groups: Groups, *, is_warm: bool
+    errors: Errors, of_outputs: Linearization, point: Array, groups: Groups, warm_rounds: int
 ) -> Errors:
     unknowns, count = errors.unknowns, len(errors.used)
     errors = replace(errors, has_field=True)
@@ -192,8 +198,10 @@ def _after_sparse(
         found := outliers_of(problem), errors.learnt.outliers
     ):
         problem = problem.having(replace(errors.learnt, outliers=found))
-    may_be_smooth = unknowns.discrepancy and is_warm and unknowns.error_mesh is not None
-    return replace(errors, learnt=score_hyperparameters(problem, may_be_smooth=may_be_smooth))
+    may_be_smooth = unknowns.discrepancy and warm_rounds > 0 and unknowns.error_mesh is not None
+    gain = 2 / max(warm_rounds, 2)  # Robbins and Monro's sequence
+    learnt = score_hyperparameters(problem, may_be_smooth=may_be_smooth, gain=gain)
+    return replace(errors, learnt=learnt)
 
 
 def _outliers(errors: Errors, anomaly: Array, responses: Array) -> Mask:

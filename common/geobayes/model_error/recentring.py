@@ -13,22 +13,24 @@ from geobayes.model_error.correction import Correction
 from geobayes.model_error.errors import Errors
 from geobayes.parallel.groups import Groups
 
-MAX_SOLVES = 12
 MAX_HALVINGS = 2
 # A correction serves while what it misses could move the MAP by under this, RMS, in posterior sds.
 SMALL_MISS = 0.2
 
 
 def is_current(errors: Errors, fit: Laplace, groups: Groups) -> bool:
-    """Whether the correction serves at this fit. What it misses grows as the move's square."""
-    if (last := errors.correction) is None:
+    """Whether the correction serves at this fit."""
+    if errors.correction is None:
         return errors.reference is None
-    growth = (_move(errors, fit.law.mean, last.centre) / last.move) ** 2 if last.move else 1.0
-    return groups.world.bcast(growth * _size(errors, last.missed, fit) < SMALL_MISS)
+    return groups.world.bcast(_size(errors, likely_miss(errors, fit.law.mean), fit) < SMALL_MISS)
 
 
-def is_exhausted(errors: Errors) -> bool:
-    return errors.correction is not None and errors.correction.solves >= MAX_SOLVES
+def likely_miss(errors: Errors, point: Array) -> Array:
+    """How far the correction is off at this point, if that grows as its last miss did."""
+    last, reference = errors.correction, errors.reference
+    assert last and reference
+    ratio = _move(errors, point, last.centre) / last.move if last.move else 1.0
+    return ratio**reference.order * last.missed
 
 
 def recentred(errors: Errors, fit: Laplace, groups: Groups) -> tuple[Errors, Array]:
@@ -84,5 +86,6 @@ def _move(errors: Errors, point: Array, origin: Array) -> float:
 def _size(errors: Errors, missed: Array, fit: Laplace) -> float:
     """At most, how far this error of the outputs moves the MAP: RMS over what the data resolve."""
     in_data = missed[: len(errors.used)]
-    square = in_data @ errors.budget.noise.precision(in_data[None])[0]
+    noise = replace(errors, reference=None).budget.noise  # its own doubt must not excuse it
+    square = in_data @ noise.precision(in_data[None])[0]
     return float(np.sqrt(abs(square) / max(fit.resolved, 1.0)))

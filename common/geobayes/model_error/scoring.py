@@ -32,7 +32,8 @@ from geobayes.parallel.streams import Stream
 
 PROBES = 16  # sets of made-up data. They move an unknown by a quarter of its posterior sd
 OUTLIER_PROBES = 64  # these give the sd of each reading's score to 9 %
-STEPS, FIRST_STEPS = 3, 6  # in each round; and in one that tries a discrepancy
+# In a round; in one that tries a discrepancy; and in one that goes a part of the way.
+STEPS, FIRST_STEPS, LATE_STEPS = 3, 6, 2
 LONGEST_STEP, DIFFERENCE = 1.0, 0.02  # in the logarithms
 SMALL_GAIN = 1.0  # of the log evidence
 FARTHEST = 6.0  # prior sds
@@ -109,10 +110,14 @@ def outliers_of(problem: LinearProblem) -> Mask:
     return find_outliers(unknowns.points[:count], scores, ~errors.left_out, sd_is_known=is_known)
 
 
-def score_hyperparameters(problem: LinearProblem, *, may_be_smooth: bool) -> Learnt:
-    """The problem's `learnt`, some steps nearer to the most probable. Its outliers stay."""
+def score_hyperparameters(problem: LinearProblem, *, may_be_smooth: bool, gain: float) -> Learnt:
+    """The problem's `learnt`, moved toward the most probable. Its outliers stay.
+
+    It goes the share `gain` of the way. The next fit changes the linearisation, and with whole
+    moves the two can swing to and fro.
+    """
     was_smooth = problem.errors.learnt.discrepancy is not None
-    learnt, evidence = _climb(problem, was_smooth, STEPS)
+    learnt, evidence = _climb(problem, was_smooth, STEPS if gain == 1 else LATE_STEPS, gain)
     if may_be_smooth and not was_smooth:
         problem = problem.having(learnt)
         richer, its_evidence = _climb(problem, True, FIRST_STEPS)
@@ -123,7 +128,9 @@ def score_hyperparameters(problem: LinearProblem, *, may_be_smooth: bool) -> Lea
     return replace(learnt, scale=max(learnt.scale, least))
 
 
-def _climb(problem: LinearProblem, is_smooth: bool, steps: int) -> tuple[Learnt, float]:
+def _climb(
+    problem: LinearProblem, is_smooth: bool, steps: int, gain: float = 1.0
+) -> tuple[Learnt, float]:
     """Better values, and the log of the evidence with the unknowns integrated out."""
     errors = problem.errors
     if not (unknowns := _unknowns(errors, is_smooth)):
@@ -145,6 +152,7 @@ def _climb(problem: LinearProblem, is_smooth: bool, steps: int) -> tuple[Learnt,
     is_new = len(errors.learnt.priors) < len(errors.unknowns.priors)
     if is_new or is_smooth != (errors.learnt.discrepancy is not None):
         problem = problem.having(learnt_at(logs))
+    start = logs
     for _ in range(steps):
         slope, curvature = _score(problem, logs, learnt_at)
         slope, curvature = slope - (logs - centres) / sds**2, curvature + np.diag(sds**-2)
@@ -161,7 +169,8 @@ def _climb(problem: LinearProblem, is_smooth: bool, steps: int) -> tuple[Learnt,
                 break
         else:
             break
-    return learnt_at(logs), reached - np.linalg.slogdet(curvature * np.outer(sds, sds))[1] / 2
+    learnt = learnt_at(start + gain * (logs - start))
+    return learnt, reached - np.linalg.slogdet(curvature * np.outer(sds, sds))[1] / 2
 
 
 def _score(

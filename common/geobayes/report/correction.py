@@ -16,7 +16,7 @@ def add_correction(output: RunOutput, estimate: Estimate) -> None:
         return
     name, main = errors.reference.name, np.flatnonzero(errors.main)
     sd = np.hypot(errors.noise_sd, errors.discrepancy_sd)[main]
-    change, missed = correction.difference[main], correction.missed[main] * (correction.move > 0)
+    change, missed = correction.difference[main], correction.missed[main]
     uncorrected = law.layout.join(correction.layout.split(correction.uncorrected))
     moves = law.layout.gather((law.mean - uncorrected) / law.sd())
     entry = output.summary["correction"] = {

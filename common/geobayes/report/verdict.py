@@ -38,12 +38,14 @@ def run_checks(estimate: Estimate, neighbours: Indices) -> dict[str, Check]:
         fitted = fitted + errors.budget.mean[: len(used)]
         fitted = fitted + errors.budget.expected(posterior.data - fitted, slice(len(used)))
         whitened = replace(posterior, noise=errors.budget.measurement)
+    # Many data make the slopes steep, which move the prior's mean but are not the case's belief.
+    believed = replace(posterior, prior=errors.untilted_prior) if fit and fit.hessian else posterior
     found = {
         "residual_size": checks.residual_size(posterior, result.fitted, slack, int(used.sum())),
         "residual_correlation": checks.residual_correlation(
             whitened, fitted, neighbours[used[neighbours].all(axis=1)]
         ),
-        "prior_conflict": checks.prior_conflict(posterior, result.law, fit),
+        "prior_conflict": checks.prior_conflict(believed, result.law, fit),
         "swallowed_signal": swallowed(estimate),
     }
     if isinstance(result, Assimilation):
