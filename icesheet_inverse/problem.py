@@ -163,9 +163,7 @@ class IceProblem(Problem):
             self.rate_factor = rate_factor_of(case.ice, in_ice)
             self.effective_pressure = effective_pressure_of(case.sliding, on_bed, ice)
             self.drag_coefficient = self._drag_coefficient(beta_of(ice, on_bed))
-        coarse = None
-        if case.flow == "corrected":  # Stokes flow alone cannot take a thickness as a parameter
-            coarse = coarse_ice(ice, self._coarser) or (ice if case.prior.thickness else None)
+        coarse = coarse_ice(ice, self._coarser) if case.flow == "corrected" else None
         keywords = {
             "glen_n": case.ice.glen_n,
             "rate_factor": self.rate_factor,
@@ -422,8 +420,7 @@ class IceProblem(Problem):
         (outputs, sensors), reference = self._outputs(), None
         if self.case.flow == "corrected":
             accurate = self.flows.accurate(groups.comm)
-            has_thickness = self.case.prior.thickness is not None
-            reference = self.flows.reference(accurate, sensors, has_thickness=has_thickness)
+            reference = self.flows.reference(accurate, sensors)
         priors = self.uncertainty.build(groups.comm, bare=True)
         model_of = functools.cache(functools.partial(glacier.model, sensors))
         models = smooth = priors.models(model_of)

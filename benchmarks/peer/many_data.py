@@ -13,7 +13,8 @@ SIZES = {"heads": {"cells": 100, "count": 5000}, "basin": {"cells": 64, "count":
 WARM_UP = {"cells": 8, "count": 40}  # this compiles the forms
 # The same answer: at the worst node, the MAP within this many sds, and the sd within this share.
 MAP_GAP, SD_GAP = 0.01, 0.02
-# hIPPYlib's fastest settings that we found (see --search), and about the fewest eigenpairs that give that sd.
+# hIPPYlib's fastest settings that we found (see --search), and about the fewest eigenpairs that
+# give that sd.
 FASTEST = {
     "heads": {"solver": "petsc-cholesky", "gauss_newton_steps": 200, "rank": 570},
     "basin": {"solver": "petsc", "gauss_newton_steps": 200, "rank": 670},

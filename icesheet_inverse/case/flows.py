@@ -81,14 +81,13 @@ class Flows:
             )
         return Corrected(self.ice, self.coarse, **self.keywords, comm=comm)
 
-    def reference(self, accurate: IceFlow, sensors: Sensors, *, has_thickness: bool) -> Reference:
-        """What corrects the `searched` flow. It `has_thickness` if that is inferred."""
+    def reference(self, accurate: IceFlow, sensors: Sensors) -> Reference:
+        """What corrects the `searched` flow."""
         model = functools.lru_cache(1)(functools.partial(accurate.plain_model, sensors))
         if not isinstance(accurate, Corrected):
             return Reference("Stokes flow", model)
-        doubt = 0.0 if self.coarse is self.ice else COARSE_DOUBT
         finer = functools.partial(accurate.first_term().plain_model, sensors)
-        return Reference("Stokes flow", model, doubt, 1 if has_thickness else 2, finer)
+        return Reference("Stokes flow", model, COARSE_DOUBT, finer)
 
     @property
     def is_small(self) -> bool:

@@ -151,19 +151,29 @@ class IceBody(Extrusion):
     @cached_property
     def slope_matrices(self) -> list[sparse.csr_array]:
         """`slopes` at each column as a matrix, for each axis."""
-        cells, footprint, count = self.covered_cells, self.footprint, len(self.base)
-        corners = cells.shape[1]
+        return self.slope_matrices_at(np.column_stack([np.arange(len(self.base))] * 2))
+
+    def slope_matrices_at(self, pairs: Indices) -> list[sparse.csr_array]:
+        """Likewise, midway between these pairs of columns."""
+        cells, footprint = self.covered_cells, self.footprint
+        corners, shape = cells.shape[1], (len(cells), len(self.base))
         edges = np.diff(footprint.points[cells], axis=1)
         of_corners = np.linalg.solve(edges, np.diff(np.eye(corners), axis=0))
         where = np.arange(len(cells)).repeat(corners), cells.ravel()
-        sizes = sparse.csr_array(
-            (self.bed.measures(cells).repeat(corners), where), (len(cells), count)
-        )
-        means = footprint.means_around(sizes)
+        sizes = footprint.sum_around(pairs, cells, sparse.diags_array(self.bed.measures(cells)))
+        means = sparse.diags_array(1 / np.maximum(sizes.sum(axis=1), 1e-300)) @ sizes
         return [
-            means @ sparse.csr_array((of_corners[:, axis].ravel(), where), sizes.shape)
+            means @ sparse.csr_array((of_corners[:, axis].ravel(), where), shape)
             for axis in range(footprint.dimension)
         ]
+
+    def onto(self, other: IceBody, points: Array) -> Array:
+        """The nearest points of some other ice, at the same share of the depth."""
+        places, place = np.unique(points[:, :-1], axis=0, return_inverse=True)
+        ours, theirs = (ice.footprint.interpolation(places)[place] for ice in (self, other))
+        share = (points[:, -1] - ours @ self.base) / np.maximum(ours @ self.thickness, 1e-300)
+        z = theirs @ other.base + share.clip(0, 1) * (theirs @ other.thickness)
+        return np.column_stack([theirs @ other.footprint.points, z])
 
     def positions(self, *coordinates: Array) -> dict[str, Array]:
         """What a formula for a field may use, from x and z, or from x, y and z."""

@@ -96,6 +96,7 @@ class VelocityConditions:
         self._columns = ice.column_and_level[self._vertices, 0]
         self._on_base = ice.on_base(self._vertices)
         self.base_dofs = np.sort(dofs[self._on_base].ravel())
+        self.base_nodes = self._columns[self._on_base], dofs[self._on_base]
 
         lines = edge_keys(ice.bed.node_of_vertex[self._columns])
         all_lines = np.unique(np.concatenate(mesh.comm.allgather(np.unique(lines))))

@@ -1,5 +1,7 @@
 """Stokes flow through a section or a volume, as Models of the core."""
 
+import functools
+
 import basix.ufl
 import dolfinx
 import numpy as np
@@ -20,6 +22,8 @@ from icesheet_inverse.model.ends import outside_load
 from icesheet_inverse.model.flow import GLEN_N_CHANGE, LOG_RATE_CHANGE, Equations, Fields, IceFlow
 from icesheet_inverse.model.observation import BETA
 from icesheet_inverse.model.pointwise import Pointwise
+from icesheet_inverse.model.stokes_shape import AboutItsShape, Rebuilt
+from icesheet_inverse.model.thickness import LOG_THICKNESS_CHANGE
 
 # With more unknowns on the bed, a dense solve costs more than the sparse one that it replaces.
 MAX_CONDENSED = 2000
@@ -42,6 +46,8 @@ class Glacier(IceFlow):
         frozen: Whether grounded ice sticks to its bed.
         comm: The ranks that share the mesh.
     """
+
+    _reshaped: "tuple[Array, Glacier] | None" = None
 
     def _discretise(self, comm: MPI.Intracomm) -> None:
         ice = self.ice
@@ -110,6 +116,10 @@ class Glacier(IceFlow):
     def _point_model(
         self, layout: Layout, points: Array, axes: Indices, condense_at: Array | None = None
     ) -> Model:
+        if LOG_THICKNESS_CHANGE in layout.columns:
+            return Rebuilt(
+                layout, len(points), functools.partial(self._shaped, layout, points, axes)
+            )
         full, equations = self._full_model(layout, self._observation(points, axes))
         across = self.dimension - 1
         is_small = across * 2**across * self.ice.bed.size <= MAX_CONDENSED
@@ -117,6 +127,16 @@ class Glacier(IceFlow):
             return full
         condensed = CondensedModel(full, equations.drag, self.conditions.base_dofs, condense_at)
         return _SharedRheology(condensed) if len(layout.parts) > 1 else condensed
+
+    def _shaped(self, layout: Layout, points: Array, axes: Indices, log_factors: Array) -> Model:
+        """On the ice of this thickness. The last such ice is kept, with its solution."""
+        if self._reshaped is None or not np.array_equal(self._reshaped[0], log_factors):
+            self._reshaped = None  # frees its factors
+            self._reshaped = log_factors.copy(), self.with_thickness(log_factors)
+        other = self._reshaped[1]
+        rest = Layout([p for p in layout.parts if p.name != LOG_THICKNESS_CHANGE], layout.comm)
+        model = other._full_model(rest, other._observation(self.ice.onto(other.ice, points), axes))
+        return AboutItsShape(model[0], layout, other.ice, other.conditions)
 
     def _problem(self, equations: Equations) -> SteadyProblem:
         ice, conditions = self.ice, self.conditions

@@ -79,7 +79,7 @@ class ResidualModel(Model):
         factor = self.problem.solve_and_factor(rough=rough)
         prolongation = self.problem.prolongation
         sensors = self.observation @ prolongation.matrix
-        blocks, assembled = self._forcing_blocks(prolongation.matrix), self.problem.assembled
+        blocks, assembled = self.forcing_blocks(prolongation.matrix), self.problem.assembled
         force, force_transpose = self._actions(blocks, prolongation.matrix.shape[1])
         assembled = assembled.copy() if self.is_sparse else assembled  # the next solve refills it
 
@@ -99,7 +99,7 @@ class ResidualModel(Model):
     def matrices_at_state(self) -> SparseJacobian:
         """Returns J, with the state and the parameters as they stand. Nothing is solved."""
         prolongation = self.problem.prolongation.matrix
-        blocks, sensors = self._forcing_blocks(prolongation), self.observation @ prolongation
+        blocks, sensors = self.forcing_blocks(prolongation), self.observation @ prolongation
         return self._matrices(self.problem.assemble_jacobian(), blocks, sensors)
 
     def _matrices(
@@ -128,9 +128,10 @@ class ResidualModel(Model):
 
         P is `prolongation`, the matrix of the constraints. Both act on this rank's cells alone.
         """
-        return self._actions(self._forcing_blocks(prolongation), prolongation.shape[1])
+        return self._actions(self.forcing_blocks(prolongation), prolongation.shape[1])
 
-    def _forcing_blocks(self, prolongation: sparse.csr_array) -> _Blocks:
+    def forcing_blocks(self, prolongation: sparse.csr_array) -> _Blocks:
+        """Returns each parameter, with its columns of -P' dR/dm. P is `prolongation`."""
         return [
             (parameter, -(prolongation.T @ (derivative.assemble() @ parameter.spread.matrix)))
             for parameter, derivative in self._derivatives

@@ -32,8 +32,6 @@ class Reference:
         name: For the report.
         model: Makes it for a layout of the parameters, with all the cheap model's outputs.
         doubt: The sd of its own error, as a share of its difference from the cheap model.
-        order: What a correction misses grows as this power of the move: 2, if its Jacobian is
-            exact, and otherwise 1.
         finer: As `model`, for the cheap equations on the reference's better elements, if it has
             such. The correction then takes care of the mesh's error too.
     """
@@ -41,7 +39,6 @@ class Reference:
     name: str
     model: Callable[[Layout], Model]
     doubt: float = 0.0
-    order: int = 2
     finer: Callable[[Layout], Model] | None = None
 
 

@@ -11,6 +11,7 @@ from geobayes.errors import SolveError
 from geobayes.inference.laplace import Laplace
 from geobayes.model_error.correction import Correction
 from geobayes.model_error.errors import Errors
+from geobayes.model_error.points import rms
 from geobayes.parallel.groups import Groups
 
 MAX_HALVINGS = 2
@@ -22,15 +23,20 @@ def is_current(errors: Errors, fit: Laplace, groups: Groups) -> bool:
     """Whether the correction serves at this fit."""
     if errors.correction is None:
         return errors.reference is None
-    return groups.world.bcast(_size(errors, likely_miss(errors, fit.law.mean), fit) < SMALL_MISS)
+    miss, main = likely_miss(errors, fit.law.mean), np.flatnonzero(errors.main)
+    assert errors.reference is not None
+    # It need not follow the reference much closer than that is to be trusted.
+    doubted = errors.reference.doubt * rms(errors.correction.difference[main])
+    is_small = _size(errors, miss, fit) < SMALL_MISS
+    return groups.world.bcast(is_small or rms(miss[main]) < doubted / 2)
 
 
 def likely_miss(errors: Errors, point: Array) -> Array:
-    """How far the correction is off at this point, if that grows as its last miss did."""
-    last, reference = errors.correction, errors.reference
-    assert last and reference
+    """How far the correction is off at this point, if its last miss grows as the move's square."""
+    last = errors.correction
+    assert last is not None
     ratio = _move(errors, point, last.centre) / last.move if last.move else 1.0
-    return ratio**reference.order * last.missed
+    return ratio**2 * last.missed
 
 
 def recentred(errors: Errors, fit: Laplace, groups: Groups) -> tuple[Errors, Array]:
