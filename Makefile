@@ -70,6 +70,8 @@ bench: bench-peer
 	$(RUN) python benchmarks/scaling_model.py
 	$(RUN) python benchmarks/ice_stream.py
 	$(RUN) python benchmarks/calibration.py
+	$(RUN) python benchmarks/corrected.py
+	$(RUN) python benchmarks/real_glaciers.py
 	$(RUN) mpirun -n 2 python benchmarks/wrong_models.py
 
 figures: $(READY)

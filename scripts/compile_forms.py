@@ -1,6 +1,7 @@
 """Fills the cache with every form that a case file can need, by solving the smallest of each."""
 
 import dataclasses
+import functools
 import itertools
 
 import numpy as np
@@ -10,7 +11,7 @@ import aquifer_inverse as aq
 import geobayes as gb
 from aquifer_inverse import physics
 from aquifer_inverse.model.balance import History
-from icesheet_inverse import Flowline, Glacier, Section, Sensors, Volume
+from icesheet_inverse import DepthIntegrated, Flowline, Glacier, Section, Sensors, Volume
 
 
 def ice() -> None:
@@ -21,8 +22,11 @@ def ice() -> None:
     )
     valley = dataclasses.replace(section, width=np.full(4, 2000.0))
     uncertain = [(), ("log_rate_change",), ("log_rate_change", "glen_n_change")]
-    for body, glen_n, names in itertools.product((section, valley, volume), (1, 3), uncertain):
-        glacier = Glacier(body, glen_n=glen_n, rate_factor=0.1 / 1e5**glen_n)
+    cases = [*itertools.product([Glacier], (section, valley, volume), (1, 3), uncertain)]
+    for flow in (DepthIntegrated, functools.partial(DepthIntegrated, degree=2)):
+        cases += itertools.product([flow], (section, volume), [3], uncertain[:2])
+    for flow, body, glen_n, names in cases:
+        glacier = flow(body, glen_n=glen_n, rate_factor=0.1 / 1e5**glen_n)
         prior = gb.Independent(
             gb.Diagonal(7, 1, name="beta"), *(gb.Diagonal(0, 1, name=name) for name in names)
         )

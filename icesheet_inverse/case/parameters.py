@@ -26,6 +26,9 @@ from icesheet_inverse.model.observation import BETA
 # Beta is a logarithm, so a value past this is a drag coefficient given in its place.
 MAX_BETA = 40.0
 THIN = 1.0  # m
+# The shortest range that is estimated for the thickness, in mean thicknesses. Shorter bumps of the
+# bed hardly reach the surface, and depth-integrated flow overrates them.
+THICKNESS_RANGE = 5
 
 
 def beta_of(ice: IceBody, on_bed: Places) -> Quantity:
@@ -92,6 +95,8 @@ def _inferred_thickness(
 ) -> PriorPlan:
     """The parameter is the logarithm of a factor on [geometry]'s thickness."""
     plan = Quantity("thickness", ice.bed, on_bed, logarithmic=True).left_to_error(prior, "prior")
+    shortest = THICKNESS_RANGE * float(ice.thickness[ice.covered].mean())
+    plan = dataclasses.replace(plan, shortest=shortest)
     if prior.median is None:
         return plan if guess is None else dataclasses.replace(plan, mean=guess)
     given = ice.thickness[ice.footprint.node_columns]
@@ -99,7 +104,8 @@ def _inferred_thickness(
     # Both fall to nothing at a margin, where their ratio means little.
     ratios = np.maximum(median, THIN) / np.maximum(given, THIN)
     mean = np.log(np.where(given > 0, ratios, np.median(ratios[given > 0]))).round(9)
-    return PriorPlan.of(plan.name, plan.key, prior, mean, ice.bed, on_bed, MAX_LOG_SD)
+    plan = PriorPlan.of(plan.name, plan.key, prior, mean, ice.bed, on_bed, MAX_LOG_SD)
+    return dataclasses.replace(plan, shortest=shortest)
 
 
 def _inferred_rate(

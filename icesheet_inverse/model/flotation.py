@@ -19,9 +19,9 @@ FLOTATION_MARGIN = 1.0
 # it is there. Otherwise the margin would move a gentle grounding line far upstream.
 MIN_APPROACH = 1e-4
 _ROUND_OFF = 0.01  # m
-# Firn and the geoid lift a surveyed shelf off flotation. Up to the first height, in m, it is taken
-# to float; up to the second it may; and a shift past the third is a mistake.
-SURVEY_MARGIN, DOUBTFUL_MARGIN, MAX_SHIFT = 15.0, 50.0, 100.0
+# Firn and the geoid lift a surveyed shelf by 15 m, give or take 10. Up to the first height above
+# flotation, in m, it is taken to float; up to the second it may; a shift past the third is a slip.
+SURVEY_MARGIN, DOUBTFUL_MARGIN, MAX_SHIFT = 25.0, 50.0, 100.0
 
 
 @dataclass(frozen=True)

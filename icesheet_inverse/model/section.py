@@ -30,6 +30,8 @@ class Section(IceBody):
         track: The flowline's course on the map, if it has one.
         density: Of the ice, in kg/m^3.
         raised: How far each column's surface was moved up so that it floats, in m.
+        surveyed_heights: Each column's height above flotation before that, in m, if the errors of
+            a survey leave the grounding line in doubt.
     """
 
     @classmethod

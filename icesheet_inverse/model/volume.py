@@ -42,6 +42,8 @@ class Volume(IceBody):
         width, track: None. Only a flowline has these.
         density: Of the ice, in kg/m^3.
         raised: How far each column's surface was moved up so that it floats, in m.
+        surveyed_heights: Each column's height above flotation before that, in m, if the errors of
+            a survey leave the grounding line in doubt.
     """
 
     @classmethod

@@ -110,6 +110,7 @@ class PriorPlan:
     mean: Array  # at each node; or, with no range, of each single value
     sd: Array | None  # a first guess, if it is to be estimated
     key: str = ""
+    shortest: float = 0.0  # of a range that is to be estimated, in m
 
     @classmethod
     def of(
@@ -171,8 +172,9 @@ class PriorPlan:
     def ranges_to_try(self, extent: float) -> list[float]:
         """In m, for readings that span this `extent`: from a few cells to past the whole survey."""
         cell = _cell_size(self.mesh)
-        longest = max(3 * extent, 50 * cell)
-        return np.geomspace(max(2 * cell, longest / 300), longest, RANGES_TRIED).tolist()
+        longest = max(3 * extent, 50 * cell, 4 * self.shortest)
+        shortest = max(2 * cell, longest / 300, self.shortest)
+        return np.geomspace(shortest, longest, RANGES_TRIED).tolist()
 
     def unknown(self, comm: MPI.Intracomm, extent: float) -> UnknownPrior | None:
         """What the data are to say of it, if anything."""

@@ -37,6 +37,7 @@ class Hessian(ABC):
         reuse_radius: How far the point may move, in prior sds, while this H still gives good steps.
         polishes: Whether steps are cheap enough for a long search to go on past its tolerance.
         secant_reach: Within so many posterior sds of the MAP, past steps may correct it.
+        step_errors: The least and the greatest relative error of a step's solve.
         data_basis: Rows of weights on the data, whose weighted sums hold nearly all that the data
             say. A Hessian that is given an earlier one's basis may leave out the rest.
         is_exact: False if it did so, or if its linearisation is rough. It then serves for steps
@@ -46,6 +47,7 @@ class Hessian(ABC):
     reuse_radius = 0.0
     polishes = True
     secant_reach = np.inf
+    step_errors = 1e-3, 0.1
     data_basis: Array | None = None
 
     def __init__(

@@ -85,7 +85,7 @@ def find_map(
                 hessian_point, data_basis = point.parameters, hessian.data_basis
                 del hessian  # so that two are never held
                 hessian = hessian_type(posterior, point.linearization, groups, data_basis)
-            accuracy = float(np.clip(distance / 10, 1e-3, 0.1))  # inexact Newton's forcing term
+            accuracy = float(np.clip(distance / 10, *hessian.step_errors))  # a forcing term
             step = region.propose(hessian, point.gradient, accuracy)
             distance = step.distance
             found = None

@@ -31,7 +31,6 @@ from geobayes.posterior import Posterior
 # Each dense pattern of the noise adds a row to every block of the factor.
 MAX_PATTERNS = 200
 MAX_CG_STEPS = 30
-FINEST_STEP = 0.25  # its relative error. With large residuals, Gauss-Newton is no better itself
 PROBES = 16  # draws that count the features which the data determine
 
 
@@ -118,6 +117,7 @@ class SparseHessian(Hessian):
     """
 
     reuse_radius, polishes = 0.02, False
+    step_errors = 0.25, 0.25  # with large residuals, Gauss-Newton is no better itself
     secant_reach = 5.0  # further out, a few nodes that are far from linear would spoil the rest
 
     def _prepare(self, linearization: Linearization, data_basis: Array | None) -> None:
@@ -134,7 +134,7 @@ class SparseHessian(Hessian):
 
     def solve(self, vector: Array, accuracy: float, damping: float) -> Array:
         dot, (solution, search) = self.layout.dot, np.zeros((2, len(vector)))
-        residual, previous_norm, accuracy = vector, np.inf, max(accuracy, FINEST_STEP)
+        residual, previous_norm = vector, np.inf
         for _ in range(MAX_CG_STEPS):
             (smoothed,) = self.system.solve(residual[None])
             norm = dot(residual, smoothed)
@@ -150,8 +150,12 @@ class SparseHessian(Hessian):
 
     def simplified(self) -> SparseHessian:
         """The Hessian that the factor is exact for."""
+        return self.of(self.linearization.simplified or self.linearization)
+
+    def of(self, linearization: Linearization) -> SparseHessian:
+        """That of a like Jacobian, with this one's factor."""
         other = copy.copy(self)
-        other.linearization = self.linearization.simplified or self.linearization
+        other.linearization, other.system = linearization, self.system
         return other
 
     def deviations(self, stream: Stream, members: Sequence[int]) -> Array:

@@ -190,10 +190,8 @@ def _after_sparse(
     unknowns, count = errors.unknowns, len(errors.used)
     errors = replace(errors, has_field=True)
     of_data = PartialModel(errors.cheap_outputs, count).chained(of_outputs)
-    cheap = of_data.simplified or of_data
-    at_prior_mean = of_data.value - cheap.jvp((point - errors.problem.prior.mean)[None])[0]
-    anomaly = errors.problem.data - errors.budget.mean[:count] - groups.agree(at_prior_mean)
-    problem = LinearProblem(errors, cheap, anomaly, groups)
+    residual = errors.problem.data - errors.budget.mean[:count] - groups.agree(of_data.value)
+    problem = LinearProblem(errors, of_data, residual, point - errors.problem.prior.mean, groups)
     if unknowns.outliers and not np.array_equal(
         found := outliers_of(problem), errors.learnt.outliers
     ):

@@ -35,6 +35,7 @@ OUTLIER_PROBES = 64  # these give the sd of each reading's score to 9 %
 # In a round; in one that tries a discrepancy; and in one that goes a part of the way.
 STEPS, FIRST_STEPS, LATE_STEPS = 3, 6, 2
 LONGEST_STEP, DIFFERENCE = 1.0, 0.02  # in the logarithms
+FIT_ERROR = 0.1  # relative, of the step to a linear problem's MAP
 SMALL_GAIN = 1.0  # of the log evidence
 FARTHEST = 6.0  # prior sds
 
@@ -51,12 +52,24 @@ class _Unknown:
 
 @dataclass(frozen=True)
 class LinearProblem:
-    """The readings less the model at the prior's mean, as `linearization` has it, are `anomaly`."""
+    """A problem that is linearised at a point.
+
+    Attributes:
+        errors: Its own.
+        exact: Its model's Jacobian there. Where a simplified one stands in, that serves for traces.
+        residual: The readings, less the model there and the errors' mean.
+        departure: The point, less the prior's mean.
+    """
 
     errors: Errors
-    linearization: Linearization
-    anomaly: Array
+    exact: Linearization
+    residual: Array
+    departure: Array
     groups: Groups
+
+    @property
+    def linearization(self) -> Linearization:
+        return self.exact.simplified or self.exact
 
     def having(self, learnt: Learnt) -> LinearProblem:
         return replace(self, errors=replace(self.errors, learnt=learnt))
@@ -72,10 +85,22 @@ class LinearProblem:
         return of_prior + hessian.noise.deviations(stream.child("noise"), range(count))
 
     @cached_property
+    def fit(self) -> tuple[Array, Array, float]:
+        """V^-1 y, J' V^-1 y and y' V^-1 y, from the residual and the departure of the MAP."""
+        hessian, exact = self.hessian, self.exact
+        noise, prior = hessian.noise, hessian.prior
+        force = exact.vjp(noise.precision(self.residual[None])) - prior.precision(
+            self.departure[None]
+        )
+        step = hessian.of(exact).solve(force[0], FIT_ERROR, 1.0)
+        residual, departure = self.residual - exact.jvp(step[None])[0], self.departure + step
+        (weighted,), (pulled,) = noise.precision(residual[None]), prior.precision(departure[None])
+        return weighted, pulled, residual @ weighted + prior.layout.dot(departure, pulled)
+
+    @cached_property
     def log_evidence(self) -> float:
         """Up to a constant."""
-        misfit = self.anomaly @ self.hessian.innovations(self.anomaly[None])[0]
-        return self.shared(-(misfit + self.hessian.system.log_volume) / 2)
+        return self.shared(-(self.fit[2] + self.hessian.system.log_volume) / 2)
 
     def shared[T](self, value: T) -> T:
         return self.groups.world.bcast(value)
@@ -87,7 +112,7 @@ def outliers_of(problem: LinearProblem) -> Mask:
     if learnt.outliers.any():
         problem = problem.having(replace(learnt, outliers=np.zeros(count, bool)))
     hessian = problem.hessian
-    weighted = hessian.innovations(np.vstack([problem.anomaly, problem.made_up(OUTLIER_PROBES)]))
+    weighted = np.vstack([problem.fit[0], hessian.innovations(problem.made_up(OUTLIER_PROBES))])
     rows: dict[int, Array] = {}  # of V^-1
 
     def scores(set_aside: Mask) -> Array:
@@ -178,8 +203,9 @@ def _score(
 ) -> tuple[Array, Array]:
     """The slope of the log evidence, and its curvature."""
     hessian, linearization = problem.hessian, problem.linearization
-    weighted = hessian.innovations(np.vstack([problem.anomaly, problem.made_up(PROBES)]))
-    pulled = linearization.vjp(weighted)
+    made_up = hessian.innovations(problem.made_up(PROBES))
+    weighted = np.vstack([problem.fit[0], made_up])
+    pulled = np.vstack([problem.fit[1], linearization.vjp(made_up)])
 
     def covariances(errors: Errors) -> tuple[Array, Array]:
         return errors.prior.covariance(pulled), errors.budget.covariance(weighted)

@@ -77,6 +77,8 @@ def _add_discrepancy(output: RunOutput, errors: Errors, found: Discrepancy, caus
     smooth = errors.discrepancy_sd[: len(used)][used] / unit
     size = output.summary["discrepancy"] = float(np.sqrt(rms(smooth) ** 2 + max(factor**2 - 1, 0)))
     details = {"sd": found.size, "share_of_signal": found.share, "noise_factor": factor}
+    if found.shift:
+        details |= {"shift": found.shift, "independent_share": found.rough}
     reaches = []
     if points.extent > 0:
         details["length"] = found.length
@@ -90,7 +92,9 @@ def _add_discrepancy(output: RunOutput, errors: Errors, found: Discrepancy, caus
         "The stated errors do not explain the residuals, so a further one was learnt:",
         f"{size:.3g} {'times the stated noise' if is_stated else '% of the signal'}, RMS.",
         f"Its smooth part has an sd of {found.size:.3g}, and of {found.share:.1%} of the signal.",
-        *[f"That reaches over {' and '.join(reaches)}."] * bool(reaches),
+        *[f"It also allows for features that are {found.shift:.3g} m out of place."]
+        * (found.shift > 0),
+        *[f"It reaches over {' and '.join(reaches)}."] * bool(reaches),
         *[f"The independent noise is {factor:.2g} times as large as stated."] * (factor > 1.2),
         f"The intervals include it. It may come from {causes}.",
     ]
