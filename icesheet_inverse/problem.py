@@ -28,7 +28,7 @@ from geobayes.report.estimate import Estimate
 from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
 from geobayes.report.predictions import add_values
-from icesheet_inverse.case.first_guess import guess_beta, guess_thickness
+from icesheet_inverse.case.first_guess import guess_beta
 from icesheet_inverse.case.flows import Flows, coarse_ice
 from icesheet_inverse.case.geometry import build_ice, places_in
 from icesheet_inverse.case.laws import (
@@ -43,6 +43,7 @@ from icesheet_inverse.case.outlined_ice import detailed, outlined_ice
 from icesheet_inverse.case.parameters import beta_of, uncertainty_of
 from icesheet_inverse.case.predictions import further_sensors
 from icesheet_inverse.case.radar import with_radar
+from icesheet_inverse.case.radar_prior import RadarPrior
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.case.surveying import is_averaged, survey_of
@@ -196,15 +197,15 @@ class IceProblem(Problem):
         return bool("invert" in self.verbs and is_open and keys and keys.thickness)
 
     def _set_uncertainty(self, left_out: Mask | None = None) -> None:
-        case, ice, guess, log_factors = self.case, self.ice, None, None
+        case, ice, guess, radar = self.case, self.ice, None, None
         count = len(self.readings.values) if self.survey else 0
         used = np.ones(count, bool) if left_out is None else ~left_out
         if self.survey and self._guesses_thickness:
-            log_factors = guess_thickness(ice, self.survey, used)
+            radar = RadarPrior.of(ice, self.survey, used)
         if self.survey and self._guesses_beta:
             pressure = self.effective_pressure
             guess = guess_beta(
-                ice if log_factors is None else thickened(ice, log_factors),
+                thickened(ice, radar.mean) if radar else ice,
                 self.survey,
                 used,
                 self.sliding_law,
@@ -215,7 +216,7 @@ class IceProblem(Problem):
                 (float(np.log(self.rate_factor).mean()), case.ice.glen_n),
             )
         self.uncertainty = uncertainty_of(
-            case, ice, self._on_bed, self._in_ice, self.rate_factor, guess, log_factors
+            case, ice, self._on_bed, self._in_ice, self.rate_factor, guess, radar
         )
 
     def blind_to(self, left_out: Mask) -> Self | None:
@@ -440,7 +441,16 @@ class IceProblem(Problem):
                 bed, of_bed = implied_bed(estimate, models)
                 joint = estimate.joint_of(smooth, of_bed)
             implied = Implied(joint, self.uncertainty.left_to_error, "ice")
-            return reporter.of_inversion(estimate, implied, bed, outputs, self.case.inference.draws)
+            output = reporter.of_inversion(
+                estimate, implied, bed, outputs, self.case.inference.draws
+            )
+            if keys := self.case.prior.thickness:  # the radar may have given these beforehand
+                spread = self.uncertainty.inferred[-1].spread
+                known = [key for key in keys.estimated if key not in spread.estimated]
+                output.summary["hyperparameters"] = {
+                    "thickness": {key: getattr(spread, key) for key in known}
+                }
+            return output
 
         causes = "errors of the bed or the surface, the sliding law, the edges' conditions"
         if self.ice.footprint.dimension == 1:

@@ -1,8 +1,7 @@
-"""Centres for the priors that a case leaves open, from its readings.
+"""A mean for beta's prior: the drag that would balance the driving stress at the observed speeds.
 
-That of beta is the drag that would balance the driving stress at the observed speeds. Both are
-averaged over many thicknesses first. Ice does not balance its weight locally, and a mean that
-followed each reading would count that reading twice.
+Both are averaged over many thicknesses first. Ice does not balance its weight locally, and a mean
+that followed each reading would count that reading twice.
 """
 
 import numpy as np
@@ -10,18 +9,13 @@ import numpy as np
 from geobayes.arrays import Array, Mask
 from geobayes.errors import InputError
 from geobayes.fem.matern import matern
-from geobayes.model_error.points import labels
 from icesheet_inverse import physics
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.pointwise import Pointwise, compiled_sliding, shearing
-from icesheet_inverse.model.sensors import THICKNESS
 
 RANGE_IN_THICKNESSES = 20  # of the averages
 LEAST_SLIDING = 0.1  # as a share of the surface's speed, however soft the ice is said to be
-# The given thickness weighs as much as so many patches of radar: for its level, and its contrast.
-PRIOR_PATCHES = (0.5, 2.0)
-THINNEST_SHARE = 0.1  # of the mean thickness. A ratio of thinner ice means little
 _BETAS = np.linspace(-10, 30, 81)
 
 
@@ -81,29 +75,3 @@ def guess_beta(
     wanted = np.minimum(stress, 0.8 * drags[:, -1])  # a law may have a limit
     logs = np.log(np.column_stack([wanted, drags]).clip(1e-300))
     return np.array([np.interp(row[0], row[1:], _BETAS) for row in logs])
-
-
-def guess_thickness(ice: IceBody, survey: Survey, used: Mask) -> Array:
-    """The logarithm of a factor on the thickness at each node, that fits the radar as a whole.
-
-    A modelled map is often too thick or too thin throughout, and has too much contrast. So the
-    logarithm of radar over map is regressed on that of the map. A few readings change little.
-    """
-    used = used & (survey.sensors.quantity == THICKNESS)
-    places, radar = survey.sensors.places[used], survey.readings.values[used]
-    if not used.any():
-        return np.zeros(ice.bed.size)
-    typical = float(ice.thickness[ice.covered].mean())
-    mapped, read = (
-        np.log(np.maximum(values / typical, THINNEST_SHARE))
-        for values in (ice.footprint.interpolation(places) @ ice.thickness, radar)
-    )
-    # Readings within a few thicknesses of each other count as one.
-    patch = labels(*np.floor((places - places.min(axis=0)) / (3 * typical)).T)
-    weights = 1 / np.bincount(patch)[patch]
-    terms = np.column_stack([np.ones(len(mapped)), mapped])
-    normal = (terms.T * weights) @ terms + np.diag(PRIOR_PATCHES)
-    level, slope = np.linalg.solve(normal, (terms.T * weights) @ (read - mapped))
-    # Beyond the thicknesses that the radar has seen, the factor stays as it is there.
-    at_nodes = np.log(np.maximum(ice.thickness[ice.footprint.node_columns] / typical, 1e-9))
-    return level + slope * at_nodes.clip(mapped.min(), mapped.max())

@@ -13,6 +13,7 @@ from geobayes.case.priors import MAX_LOG_SD, PriorPlan, Spread
 from geobayes.case.uncertainty import Quantity, Uncertainty
 from geobayes.errors import InputError
 from icesheet_inverse.case.geometry import rim
+from icesheet_inverse.case.radar_prior import RadarPrior
 from icesheet_inverse.case.schema import (
     RATE_FACTOR_RANGES,
     RATE_FACTOR_SD,
@@ -46,9 +47,9 @@ def uncertainty_of(
     in_ice: Places,
     rate_factor: Array,
     guessed_beta: Array | None,
-    guessed_thickness: Array | None,
+    radar: RadarPrior | None,
 ) -> Uncertainty:
-    """The guesses are their priors' means at each node, if one is needed and the case has none."""
+    """`guessed_beta` is its prior's mean at each node, if one is needed and the case has none."""
     errors, of_rate, beta = case.model_error, case.prior.rate_factor, beta_of(ice, on_bed)
     within = Quantity("rate_factor", ice.body, in_ice, logarithmic=True, name="rate")
     on_plan = dataclasses.replace(within, mesh=ice.bed, places=on_bed)
@@ -86,19 +87,22 @@ def uncertainty_of(
         quantity = within if isinstance(of_rate.range, list) else on_plan
         inferred.append(_inferred_rate(of_rate, quantity, ice, np.log(rate_factor)))
     if case.prior.thickness:
-        inferred.append(_inferred_thickness(case.prior.thickness, ice, on_bed, guessed_thickness))
+        inferred.append(_inferred_thickness(case.prior.thickness, ice, on_bed, radar))
     return Uncertainty(inferred, Uncertainty.of(others, None, errors).left_to_error)
 
 
 def _inferred_thickness(
-    prior: ThicknessPrior, ice: IceBody, on_bed: Places, guess: Array | None
+    prior: ThicknessPrior, ice: IceBody, on_bed: Places, radar: RadarPrior | None
 ) -> PriorPlan:
     """The parameter is the logarithm of a factor on [geometry]'s thickness."""
+    if radar and radar.spread:
+        found = dict(zip(("sd", "range"), radar.spread, strict=True))
+        prior = prior.model_copy(update={key: found[key] for key in prior.estimated})
     plan = Quantity("thickness", ice.bed, on_bed, logarithmic=True).left_to_error(prior, "prior")
     shortest = THICKNESS_RANGE * float(ice.thickness[ice.covered].mean())
     plan = dataclasses.replace(plan, shortest=shortest)
     if prior.median is None:
-        return plan if guess is None else dataclasses.replace(plan, mean=guess)
+        return dataclasses.replace(plan, mean=radar.mean) if radar else plan
     given = ice.thickness[ice.footprint.node_columns]
     median = evaluate(prior.median, "prior.thickness.median", on_bed, low=0)
     # Both fall to nothing at a margin, where their ratio means little.

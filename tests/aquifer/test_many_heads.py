@@ -104,7 +104,7 @@ def test_a_model_that_is_not_sparse_is_refused_by_name():
 
 CASE = """
 domain = { outline = [[0, 0], [1000, 0], [1000, 1000], [0, 1000]], cell_size = 60 }
-aquifer = { thickness = 10, recharge = 1e-3 }
+aquifer = { thickness = 10, recharge = 1e-3, steady = true }
 boundary = [{ along = [[0, 0], [1000, 0], [1000, 1000], [0, 1000], [0, 0]], head = 0 }]
 observations = { file = "heads.csv", sigma = "estimate" }
 prior.conductivity = { median = 10, sd = 0.3, range = 600 }

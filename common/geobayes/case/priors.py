@@ -81,8 +81,12 @@ class Spread(Keys):
         return self
 
     def require_known(self, name: str) -> None:
-        if "estimate" in (self.sd, self.range):
+        if self.estimated:
             raise ValueError(f"{name}: only a prior's sd and range can be estimated. Give numbers")
+
+    @property
+    def estimated(self) -> list[str]:
+        return [name for name in ("sd", "range") if getattr(self, name) == "estimate"]
 
     @property
     def is_single(self) -> bool:
@@ -178,7 +182,7 @@ class PriorPlan:
 
     def unknown(self, comm: MPI.Intracomm, extent: float) -> UnknownPrior | None:
         """What the data are to say of it, if anything."""
-        if "estimate" not in (self.spread.sd, self.spread.range):
+        if not self.spread.estimated:
             return None
         assert self.sd is not None
         guess = float(self.sd[0]) if self.spread.sd == "estimate" else None

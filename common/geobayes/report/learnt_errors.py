@@ -40,7 +40,7 @@ def add_learnt_errors(output: RunOutput, errors: Errors, readings: Readings, cau
         output.say("good", "The residuals call for no error beyond the stated ones.")
     if (factor := errors.learnt.scale_apart) > 1.2:
         names = " and ".join(np.unique(readings.quantity[errors.is_apart]))
-        output.summary["hyperparameters"][names] = {"noise_factor": factor}
+        output.summary["hyperparameters"].setdefault(names, {})["noise_factor"] = factor
         output.say(
             "note",
             f"The readings of {names} scatter {factor:.2g} times as much as stated, as detail "
@@ -57,6 +57,7 @@ def _add_hyperparameters(output: RunOutput, errors: Errors) -> None:
         "time": ("correlation_time", learnt.time),
     }
     found = {"observations": dict(of_noise[name] for name in of_noise if name in estimated)}
+    found |= output.summary.get("hyperparameters", {})  # those that the application has found
     output.summary |= found["observations"]
     for prior in errors.unknowns.priors:
         sd, reach = learnt.priors[prior.name]
