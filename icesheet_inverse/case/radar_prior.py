@@ -18,8 +18,8 @@ from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.sensors import THICKNESS
 
 PATCH = 3  # mean thicknesses. Readings within one such square count as one
-# The given thickness weighs as much as so many patches: for its level, and for its contrast.
-PRIOR_PATCHES = (0.5, 2.0)
+# The given thickness weighs as much as so many patches: against an offset, and against a factor.
+PRIOR_PATCHES = (2.0, 0.5)
 THINNEST = 0.1  # of the mean thickness. A ratio of thinner ice means little
 MIN_PATCHES, MAX_READINGS = 15, 600  # that tell an sd and a range
 
@@ -39,32 +39,31 @@ class RadarPrior:
         """From the `used` readings.
 
         A modelled map is often too thick or too thin throughout, and has too much contrast. So the
-        logarithm of radar over map is regressed on that of the map.
+        centre is a straight line through the radar's thickness against the map's.
         """
         if not (used := used & (survey.sensors.quantity == THICKNESS)).any():
             return None
         places, typical = survey.sensors.places[used], float(ice.thickness[ice.covered].mean())
-        thicknesses = (
-            ice.footprint.interpolation(places) @ ice.thickness,
-            survey.readings.values[used],
-        )
-        mapped, read = np.log(np.maximum(np.divide(thicknesses, typical), THINNEST))
+        mapped = ice.footprint.interpolation(places) @ ice.thickness / typical
+        read = survey.readings.values[used] / typical
         patch = labels(*np.floor((places - places.min(axis=0)) / (PATCH * typical)).T)
         terms = np.column_stack([np.ones(len(mapped)), mapped])
         weighted = terms.T / np.bincount(patch)[patch]
-        line = np.linalg.solve(
-            weighted @ terms + np.diag(PRIOR_PATCHES), weighted @ (read - mapped)
-        )
-        # Beyond the thicknesses that the radar has seen, the factor stays as it is there.
-        at_nodes = np.log(np.maximum(ice.thickness[ice.footprint.node_columns] / typical, 1e-9))
-        mean = line[0] + line[1] * at_nodes.clip(mapped.min(), mapped.max())
+        normal = weighted @ terms + np.diag(PRIOR_PATCHES)
+        added, share = np.linalg.solve(normal, weighted @ (read - mapped))
+
+        def factors(given: Array) -> Array:
+            """Beyond the thicknesses that the radar has seen, they stay as they are there."""
+            given = np.maximum(given.clip(mapped.min(), mapped.max()), THINNEST)
+            return np.maximum(1 + share + added / given, THINNEST)
+
+        mean = np.log(factors(ice.thickness[ice.footprint.node_columns] / typical))
         if patch.max() + 1 < MIN_PATCHES:
             return cls(mean, None)
-        fitted, some = mapped + terms @ line, slice(None, None, len(read) // MAX_READINGS + 1)
-        sd, reach = _most_likely(
-            places[some] / typical, (read - fitted)[some], np.exp(fitted[some])
-        )
-        return cls(mean, (sd, reach * typical))
+        some = slice(None, None, len(read) // MAX_READINGS + 1)
+        fitted, read = np.maximum([mapped * factors(mapped), read], THINNEST)[:, some]
+        sd, reach = _most_likely(places[some] / typical, np.log(read / fitted), fitted)
+        return cls(mean, (sd, float(f"{reach * typical:.3g}")))
 
 
 def _most_likely(places: Array, logs: Array, thickness: Array) -> tuple[float, float]:
@@ -90,4 +89,4 @@ def _most_likely(places: Array, logs: Array, thickness: Array) -> tuple[float, f
 
     bounds = np.column_stack([centres - 3 * sds, centres + 3 * sds])
     sd, reach, _ = np.exp(optimize.minimize(cost, centres, bounds=bounds, tol=1e-5).x)
-    return float(f"{sd:.3g}"), float(f"{reach:.3g}")
+    return float(f"{sd:.3g}"), float(reach)

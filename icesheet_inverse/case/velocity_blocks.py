@@ -68,11 +68,10 @@ class _Averager:
         self._follows_mesh = not keys.spacing and case.flow != "stokes"
         size = ice.bed.measures(ice.bed.cells).sum() * ice.covered.mean()
         width = np.ceil((size / FEW_BLOCKS) ** (1 / ice.footprint.dimension) / self.pixel - 1e-6)
+        if self._follows_mesh:
+            width = min(width, round(_block_width(ice) / self.pixel))
         # Detail that is shorter than the thickness says little of the bed, and is mostly noise.
         self._narrowest = max(round(ice.thickness[ice.covered].mean() / self.pixel), 1)
-        if self._follows_mesh:
-            fitting = max(round(_block_width(ice) / self.pixel), 1)
-            width = min(width, fitting if ice.track else max(fitting, self._narrowest))
         self.width = max(round(keys.spacing / self.pixel) if keys.spacing else int(width), 1)
         # A pixel that is a reading by itself is judged by the fit.
         self._drops_wild = case.model_error.outliers and self.width > 1

@@ -96,9 +96,10 @@ def test_radar_keeps_its_own_error_beside_the_blocks(surveyed):
 
 
 def test_stokes_flow_keeps_its_blocks_few_on_a_fine_mesh(surveyed):
-    shallow = surveyed("geometry.cell_size=120")
+    shallow = surveyed("geometry.cell_size=80")
     stokes = surveyed("geometry.cell_size=120", "ice.flow=stokes")
-    assert 1 < len(shallow.survey.places) / len(shallow.ice.footprint.points) < 4
+    # The columns that the mesh's smaller cells add are closer than the ice is thick.
+    assert 0.5 < len(shallow.survey.places) / len(shallow.ice.footprint.points) < 1.5
     assert 700 < len(stokes.survey.places) < 1200 < len(shallow.survey.places) / 2
 
 
