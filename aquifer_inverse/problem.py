@@ -226,11 +226,13 @@ class AquiferProblem(Problem):
         # Whatever the method, errors are learnt at a MAP.
         finds_map = case.inference.method == "laplace" or case.model_error.counts_any_default
         derivatives = 4000 * unknowns * runs * finds_map
-        return (
-            2 * solves
-            + derivatives
-            + memory.of_method(self.case.inference, self.sizes(), unknowns * runs)
-        )
+        sizes, mesh = self.sizes(), self.site.elements.mesh
+        of_method = memory.of_method(case.inference, sizes, unknowns * runs)
+        if self.site.steady and memory.is_sparse(case.inference, sizes):
+            of_method = memory.of_optimality(
+                unknowns + sizes["parameters"] + mesh.size, mesh, sizes
+            )
+        return 2 * solves + derivatives + of_method
 
     def simulation(self, groups: Groups) -> Callable[[], RunOutput]:
         model = AquiferModel(self.site, self.survey.both_at_every_row, Layout([], groups.comm))

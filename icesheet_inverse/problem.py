@@ -439,7 +439,7 @@ class IceProblem(Problem):
                 bed, joint = None, estimate.joint
             else:
                 bed, of_bed = implied_bed(estimate, models)
-                joint = estimate.joint_of(smooth, of_bed)
+                joint = estimate.joint_of(estimate.errors.corrected_pair(smooth), of_bed)
             implied = Implied(joint, self.uncertainty.left_to_error, "ice")
             output = reporter.of_inversion(
                 estimate, implied, bed, outputs, self.case.inference.draws

@@ -95,6 +95,19 @@ def test_any_number_of_unknowns_may_share_a_place(seed, most):
     assert factor.log_determinant() == pytest.approx(np.linalg.slogdet(matrix)[1])
 
 
+def test_rows_with_no_diagonal_entry_are_factored_on_any_ranks(comm):
+    matrix = np.random.default_rng(0).normal(size=(12, 12))
+    matrix = (matrix + matrix.T) * (1 - np.diag(np.arange(12) % 2))
+    factor = IndefiniteFactor(comm, sparse.csr_array(matrix), np.arange(12.0)[:, None] // 2)
+    assert_close(factor.solve(matrix), np.eye(12), 1e-10)
+
+
+def test_a_sweep_holds_no_factor_until_one_is_needed():
+    sweep = gb.temper(heads(MPI.COMM_SELF, 40)[0], [1, 10], solver="sparse")
+    assert not any("system" in vars(result.hessian) for result in sweep.results)
+    assert (sweep.with_tempered_prior(1).sd() < sweep.with_tempered_prior(0).sd()).all()
+
+
 def test_a_model_that_is_not_sparse_is_refused_by_name():
     prior = gb.Diagonal(np.zeros(2), 1.0)
     model = gb.FunctionModel(np.sin, prior.layout, 2)

@@ -78,6 +78,16 @@ def test_the_correction_finds_stokess_map_where_the_cheap_one_is_far_off(tmp_pat
 
 
 @SLOW
+def test_an_uncertain_bed_leaves_stokess_difference_out_of_the_rate_factor(tmp_path):
+    case, found = TWINS["write_flowline_twin"](tmp_path, "valley-line"), []
+    errors = "model_error={samples=40, bed={sd=2, range=1500}, rate_factor={sd=0.3}}"
+    for flow in ("stokes", "corrected"):
+        result, _ = TWINS["run"]("invert", case, flow, "--set", errors)
+        found.append(read_summary(result)["implied"]["rate_factor"]["median"])
+    assert found[1] == pytest.approx(found[0], rel=0.03)
+
+
+@SLOW
 @pytest.mark.parametrize("name", ["stream", "valley"])
 def test_twins_in_3d_have_stokess_posterior(tmp_path, name):
     figures = TWINS["compare"](TWINS["write_twin"](tmp_path, *TWINS["TWINS"][name]))["corrected"]

@@ -13,15 +13,16 @@ import numpy as np
 from geobayes.arrays import Array, Mask
 from geobayes.case.schema import Case, LCurve
 from geobayes.cli.application import Inversion
-from geobayes.errors import SolveError
+from geobayes.errors import InputError, SolveError
 from geobayes.filters.gmkf import FilterSettings, gmkf, smoother
 from geobayes.gaussian import with_factors
 from geobayes.inference.approximation_error import ErrorSampler, ModelPair
 from geobayes.inference.calibration import Calibration, Outcome, calibrate
 from geobayes.inference.error_covariance import ApproximationError
-from geobayes.inference.laplace import TOLERANCE, Laplace, laplace
+from geobayes.inference.laplace import TOLERANCE, Laplace, Solver, laplace
 from geobayes.inference.mcmc import mcmc
 from geobayes.inference.noise_size import estimate_noise
+from geobayes.inference.optimality import MAX_PATTERNS
 from geobayes.inference.tempering import Sweep, temper
 from geobayes.model_error.errors import Errors
 from geobayes.model_error.learning import MeshError, learn, solver_of, tolerance_for
@@ -37,6 +38,10 @@ from geobayes.report.verdict import run_checks
 BATCH_BYTES = 6e8
 # Among many data, Gauss-Newton crawls long after the answer has settled. See `tolerance_for`.
 SPARSE_TOLERANCE = 0.01
+
+
+def _tolerance(posterior: Posterior, solver: Solver) -> float:
+    return tolerance_for(posterior, solver, SPARSE_TOLERANCE if solver == "sparse" else TOLERANCE)
 
 
 class Method:
@@ -60,6 +65,11 @@ class Method:
         keys, pair = case.model_error, inversion.models
         self._sampler = None
         if keys.stated and not linearise:
+            if case.inference.solver == "sparse" and keys.samples > MAX_PATTERNS:
+                raise InputError(
+                    f'inference.solver: "sparse" takes at most {MAX_PATTERNS} error samples. Lower '
+                    "model_error.samples, or leave the solver out."
+                )
             self._sampler = ErrorSampler(pair, groups, keys.samples, self._stream, keys.method)
         self._is_linearised = not self._sampler and pair.accurate is not pair.simple
         layout = (pair.accurate if self._is_linearised else pair.simple).layout
@@ -100,11 +110,13 @@ class Method:
     def sweep(self) -> Sweep:
         errors, *_ = next(self._final_errors([self.first_errors], self._groups))
         keys, options = self._case.lcurve or LCurve(), self._case.inference
+        posterior, solver = self._tempered(errors), solver_of(errors, options.solver)
         return temper(
-            self._tempered(errors),
+            posterior,
             np.geomspace(keys.smallest, keys.largest, keys.count).tolist(),
             self._groups,
-            solver=options.solver,
+            solver=solver,
+            tolerance=_tolerance(posterior, solver),
             max_iterations=options.max_iterations,
         )
 
@@ -247,9 +259,7 @@ class Method:
             groups,
             solver=(solver := solver_of(errors, keys.solver)),
             start=earlier.law.mean if earlier else None,
-            tolerance=tolerance_for(
-                posterior, solver, SPARSE_TOLERANCE if solver == "sparse" else TOLERANCE
-            ),
+            tolerance=_tolerance(posterior, solver),
             max_iterations=keys.max_iterations - (earlier.iterations if earlier else 0),
             stream=stream,
         ).after(earlier)

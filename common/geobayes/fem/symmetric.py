@@ -21,11 +21,12 @@ class IndefiniteFactor:
     def __init__(self, comm: MPI.Intracomm, matrix: sparse.csr_array, places: Array) -> None:
         self._comm, self._matrix, self._places = comm, matrix, places
         self._rows, width, self._size = _in_blocks(places)
-        spread, is_spare = selection(self._rows, self._size), np.ones(self._size)
-        is_spare[self._rows] = 0
+        spread, diagonal = selection(self._rows, self._size), np.ones(self._size)
+        # On several ranks, PETSc hands MUMPS a wrong row if its diagonal entry is not stored.
+        diagonal[self._rows] = np.finfo(float).tiny
         self._bounds = width * np.asarray(slice_bounds(self._size // width, comm.size))
         self._own = slice(*self._bounds[comm.rank : comm.rank + 2])
-        own = sparse.csr_array(spread.T @ matrix @ spread + sparse.diags_array(is_spare))[self._own]
+        own = sparse.csr_array(spread.T @ matrix @ spread + sparse.diags_array(diagonal))[self._own]
         own.sort_indices()
         entries = own.indptr.astype(PETSc.IntType), own.indices.astype(PETSc.IntType), own.data
         PETSc.garbage_cleanup(comm)  # frees earlier factors, on all ranks together

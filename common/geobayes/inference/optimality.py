@@ -129,6 +129,10 @@ class SparseHessian(Hessian):
         assert matrices is not None
         return OptimalitySystem(matrices(), self.prior, self.noise)
 
+    def release(self) -> None:
+        """Frees the factor. It is made again if it is needed."""
+        vars(self).pop("system", None)
+
     def misfit_action(self, block: Array) -> Array:
         return self.linearization.vjp(self.noise.precision(self.linearization.jvp(block)))
 

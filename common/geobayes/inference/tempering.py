@@ -92,6 +92,8 @@ def temper(
         tempered = replace(posterior, prior_weight=alpha * posterior.prior_weight)
         results.append(laplace(tempered, groups, start=start, **options))
         start = results[-1].law.mean
+        if hessian := results[-1].hessian:
+            hessian.release()
     results.reverse()
     misfits = [posterior.likelihood_weight * posterior.misfit(r.fitted) for r in results]
     norms = [posterior.prior_weight * posterior.prior_distance(r.law.mean) for r in results]

@@ -54,11 +54,11 @@ class Discrepancy:
         return cls(float(size), share, length, 1.0, 1.0, 1.0, shift=shift, rough=rough)
 
     def sd(self, points: Points, signal: Array) -> Array:
+        if self.shift:  # it was learnt as a field
+            signal = np.hypot(
+                points.magnitudes(signal), self.shift / self.share * points.steepness(signal)
+            )
         return np.hypot(self.size, self.share * signal) * (points.kind != UNREAD)
-
-    def sd_of_field(self, points: Points, signal: Array) -> Array:
-        of_size = self.sd(points, points.magnitudes(signal))
-        return np.hypot(of_size, self.shift * points.steepness(signal) * (of_size > 0))
 
     def correlation(self, some: Points, others: Points) -> Array:
         ours, theirs = (np.log(p.times + self.onset) / self.log_time for p in (some, others))

@@ -125,11 +125,14 @@ class Errors:
     @cached_property
     def discrepancy(self) -> tuple[Array, Array]:
         """Its patterns over the outputs, and the variance of each that they leave out."""
-        if (discrepancy := self.learnt.discrepancy) is None or self.has_field:
-            rough = discrepancy.rough * self.discrepancy_sd if discrepancy else 0 * self.signal
-            return np.zeros((0, len(self.signal))), self._links.power(2) @ rough**2
-        points, noise_sd = self.unknowns.smooth_points, self.measurement().sd()
-        patterns, left = discrepancy.patterns(points, self.signal, noise_sd)
+        size = len(self.signal)
+        patterns, left = np.zeros((0, size)), np.zeros(size)
+        if (found := self.learnt.discrepancy) is None:
+            return patterns, left
+        if not self.has_field:
+            points, noise_sd = self.unknowns.smooth_points, self.measurement().sd()
+            patterns, left = found.patterns(points, self.signal, noise_sd)
+        left = left + (found.rough * self.discrepancy_sd) ** 2
         return patterns @ self._links.T, self._links.power(2) @ left
 
     @cached_property
@@ -137,8 +140,7 @@ class Errors:
         """At each output, before the readings are seen."""
         if (found := self.learnt.discrepancy) is None:
             return np.zeros(len(self.signal))
-        sd = found.sd_of_field if self.has_field else found.sd
-        return sd(self.unknowns.smooth_points, self.signal)
+        return found.sd(self.unknowns.smooth_points, self.signal)
 
     @property
     def _fields(self) -> tuple[ErrorField, ...]:

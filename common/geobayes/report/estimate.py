@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from geobayes.arrays import Array
 from geobayes.case.predictions import Predictions
@@ -147,6 +147,10 @@ class Estimate:
             budget.measurement,
             resized(budget.mean[:count], size),
             np.hstack([budget.patterns[:, :count], rows]),
+            tuple(
+                (sparse.eye_array(size, count, format="csr") @ e[:count], law)
+                for e, law in budget.fields
+            ),
         )
         model = Corrected(
             PartialModel(self.posterior.model, size), both, self.posterior.data, slice(count, None)
