@@ -52,7 +52,7 @@ def test_shuffled_and_blank_rows_change_nothing(solve, method):
     table = read_csv("out/predicted.csv")
     assert (
         table["site"] == list(messy["site"])
-        and table["predicted_head"][5] == table["predicted_head"][3]
+        and table["predicted_head"][5] == pytest.approx(table["predicted_head"][3], rel=1e-14)
     )
 
 

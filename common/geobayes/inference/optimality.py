@@ -30,7 +30,7 @@ from geobayes.posterior import Posterior
 
 # Each dense pattern of the noise adds a row to every block of the factor.
 MAX_PATTERNS = 200
-MAX_CG_STEPS = 30
+MAX_CG_STEPS = 15
 PROBES = 16  # draws that count the features which the data determine
 
 
@@ -139,7 +139,7 @@ class SparseHessian(Hessian):
     def solve(self, vector: Array, accuracy: float, damping: float) -> Array:
         dot, (solution, search) = self.layout.dot, np.zeros((2, len(vector)))
         residual, previous_norm = vector, np.inf
-        for _ in range(MAX_CG_STEPS):
+        for count in range(1, MAX_CG_STEPS + 1):
             (smoothed,) = self.system.solve(residual[None])
             norm = dot(residual, smoothed)
             if norm <= accuracy**2 * damping * dot(solution, vector):
@@ -150,6 +150,9 @@ class SparseHessian(Hessian):
             length = norm / dot(search, h_search)
             solution = solution + length * search
             residual, previous_norm = residual - length * h_search, norm
+            # Nash and Sofer's rule: as many steps again would gain little.
+            if count * length * norm < 2 * accuracy * dot(solution, vector):
+                break
         return solution
 
     def simplified(self) -> SparseHessian:
