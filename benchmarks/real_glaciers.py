@@ -23,12 +23,12 @@ import pandas as pd
 import xarray
 from matplotlib.tri import LinearTriInterpolator, Triangulation
 
-DOCS = Path(__file__).parents[1] / "docs"
-GLACIERS = Path(os.environ.get("GEOBAYES_REFERENCE", DOCS.parents[1] / "shared" / "reference"))
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+GLACIERS = Path(os.environ.get("GEOBAYES_REFERENCE", DOCS / "../../shared/reference"))
 GLACIERS = GLACIERS.resolve() / "glaciers"
 # By study, the file's name for each of the report's charts that the manual shows.
 MAPS = {
-    "pine-island": {"speed": "Data and fit", "drag": "Basal drag", "rate-factor": "Rate factor"},
+    "pine-island": {"drag": "Basal drag", "rate-factor": "Rate factor"},
     "aletsch": {"thickness": "Thickness"},
 }
 

@@ -116,7 +116,7 @@ def _fit(ice: IceBody, survey: Survey, estimate: Estimate) -> Chart:
             replace(_speed(f"{title} speed, m/a", observed, top=top), values=speeds, places=places)
             for title, speeds in (("observed", observed), ("fitted", survey.speeds(fitted)[1]))
         ]
-    residuals = (readings.values - fitted) / errors.noise_sd[: len(fitted)]
+    residuals = (readings.values - fitted) / errors.own_sd[: len(fitted)]
     panels += [
         Panel(f"residual of {name}, sds", residuals[rows], "RdBu_r", (-3.0, 3.0), places=places)
         for name in np.unique(readings.quantity).tolist()
