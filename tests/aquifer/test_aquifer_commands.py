@@ -50,10 +50,8 @@ def test_shuffled_and_blank_rows_change_nothing(solve, method):
     messy["head"][-1] = -9999
     assert_close(posterior_of(solve, *settings, **messy), clean, 1e-9)
     table = read_csv("out/predicted.csv")
-    assert (
-        table["site"] == list(messy["site"])
-        and table["predicted_head"][5] == pytest.approx(table["predicted_head"][3], rel=1e-14)
-    )
+    assert table["site"] == list(messy["site"])
+    assert table["predicted_head"][5] == pytest.approx(table["predicted_head"][3], rel=1e-14)
 
 
 @pytest.mark.parametrize("method", ["laplace", "gmkf", "smoother"])
