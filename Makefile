@@ -32,7 +32,7 @@ demo: $(READY)
 	$(RUN) mpirun -n 2 aquifer-inverse invert demo/aquifer/case.toml -o demo/aquifer/result --overwrite
 
 test: $(READY)
-	$(RUN) python -m pytest
+	$(RUN) python -m pytest -n 2 --dist loadfile
 
 lint: $(READY)
 	$(RUN) ruff check .

@@ -36,6 +36,7 @@ dependencies:
   - pip
   - setuptools>=70
   - pytest>=8
+  - pytest-xdist>=3.5
   - modflow6>=6.5  # the aquifer is tested against it
   - flopy>=3.8
   - hypothesis>=6.100

@@ -29,7 +29,6 @@ from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
 from geobayes.report.predictions import add_values
 from icesheet_inverse.case.first_guess import guess_beta
-from icesheet_inverse.case.flows import Flows, coarse_ice
 from icesheet_inverse.case.geometry import build_ice, places_in
 from icesheet_inverse.case.laws import (
     effective_pressure_of,
@@ -47,6 +46,7 @@ from icesheet_inverse.case.radar_prior import RadarPrior
 from icesheet_inverse.case.schema import IceCase
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.case.surveying import is_averaged, survey_of
+from icesheet_inverse.flows import Flows, coarse_ice
 from icesheet_inverse.model.body import IceBody
 from icesheet_inverse.model.ends import Speed
 from icesheet_inverse.model.flow import LOG_RATE_CHANGE, IceFlow

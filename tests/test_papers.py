@@ -27,6 +27,7 @@ def test_the_small_examples_hold_and_write_their_files(tmp_path):
     assert cli.run(APPLICATION, ["reproduce", "S1", "-o", str(tmp_path / "other")]) == 2
 
 
+@pytest.mark.slow
 def test_the_ice_figures_that_share_one_set_of_samples(tmp_path):
     names = ["S1", "S3", "S4", "S5", "error", "table", "alpha"]
     done = run(

@@ -240,8 +240,8 @@ Place = Annotated[
 class Prediction(PredictionKeys):
     quantity: Literal[
         "flux",
-        "grounding_line_flux",
         "basal_drag",
+        "grounding_line_flux",
         "sliding_speed",
         "volume",
         "thickness",
@@ -250,9 +250,9 @@ class Prediction(PredictionKeys):
         "vz",
         "speed",
     ] = key(
-        "A flux through a gate, or across the grounding line; the mean basal drag in kPa; the "
-        "sliding speed, at a place or as a mean; the volume of ice; the thickness at a place; or a "
-        "surface velocity"
+        "A flux through a gate; the mean basal drag in kPa; the flux across the grounding line; "
+        "the sliding speed, at a place or as a mean; the volume of ice; the thickness at a place; "
+        "or a surface velocity"
     )
     x: Place | None = key("m. A position, or `[from, to]`. With none, the whole length", None)
     y: Place | None = key("Likewise, in 3-D", None)

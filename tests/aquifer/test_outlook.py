@@ -50,6 +50,7 @@ def test_a_candidate_is_a_place_with_all_its_times(solve):
     assert after["predictions"]["later"]["sd"] == pytest.approx(ranked["sd_later"][0], rel=0.1)
 
 
+@pytest.mark.slow
 def test_logger_readings_ten_times_as_often_still_give_intervals_that_hold(solve):
     case, scores = CASE[: CASE.index("prediction")].replace(", range = 600", ""), []
     for count in (20, 200):

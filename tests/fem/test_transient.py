@@ -225,7 +225,7 @@ def test_what_would_be_ignored_or_misread_is_refused():
         fem.TransientProblem(*given, initial=u)
 
 
-@pytest.mark.parametrize("periods", [1, 30])
+@pytest.mark.parametrize("periods", [1, pytest.param(30, marks=pytest.mark.slow)])
 def test_an_oscillation_is_not_damped_unseen(periods):
     space = dolfinx.fem.functionspace(line(1).to_dolfinx(MPI.COMM_SELF), ("Lagrange", 1, (2,)))
     u, rate, v = dolfinx.fem.Function(space), dolfinx.fem.Function(space), ufl.TestFunction(space)
