@@ -200,8 +200,8 @@ class IceProblem(Problem):
         case, ice, guess, radar = self.case, self.ice, None, None
         count = len(self.readings.values) if self.survey else 0
         used = np.ones(count, bool) if left_out is None else ~left_out
-        if self.survey and self._guesses_thickness:
-            radar = RadarPrior.of(ice, self.survey, used)
+        if self.survey and case.prior.thickness and self._guesses_thickness:
+            radar = RadarPrior.of(ice, self.survey, used, case.prior.thickness)
         if self.survey and self._guesses_beta:
             pressure = self.effective_pressure
             guess = guess_beta(

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg, optimize, spatial, special
 
 from geobayes.arrays import Array, Mask
+from geobayes.case.priors import Spread
 from geobayes.model_error.points import labels
 from icesheet_inverse.case.survey import Survey
 from icesheet_inverse.model.body import IceBody
@@ -28,15 +29,16 @@ MIN_PATCHES, MAX_READINGS = 15, 600  # that tell an sd and a range
 class RadarPrior:
     """Attributes:
     mean: The logarithm of a factor on the given thickness, at each node.
-    spread: The sd of that logarithm, and its range in m; or None, if the radar is too sparse.
+    spread: The sd of that logarithm, and its range in m; or None, if the radar is too sparse
+        or neither is asked for.
     """
 
     mean: Array
     spread: tuple[float, float] | None
 
     @classmethod
-    def of(cls, ice: IceBody, survey: Survey, used: Mask) -> RadarPrior | None:
-        """From the `used` readings.
+    def of(cls, ice: IceBody, survey: Survey, used: Mask, stated: Spread) -> RadarPrior | None:
+        """From the `used` readings. An sd or a range that is `stated` as a number is held.
 
         A modelled map is often too thick or too thin throughout, and has too much contrast. So the
         centre is a straight line through the radar's thickness against the map's.
@@ -58,18 +60,21 @@ class RadarPrior:
             return np.maximum(1 + share + added / given, THINNEST)
 
         mean = np.log(factors(ice.thickness[ice.footprint.node_columns] / typical))
-        if patch.max() + 1 < MIN_PATCHES:
+        if patch.max() + 1 < MIN_PATCHES or not stated.estimated:
             return cls(mean, None)
         some = slice(None, None, len(read) // MAX_READINGS + 1)
         fitted, read = np.maximum([mapped * factors(mapped), read], THINNEST)[:, some]
-        sd, reach = _most_likely(places[some] / typical, np.log(read / fitted), fitted)
+        sd, reach = (v if isinstance(v, float) else np.nan for v in (stated.sd, stated.range))
+        held = np.log([sd, reach / typical, np.nan])
+        sd, reach = _most_likely(places[some] / typical, np.log(read / fitted), fitted, held)
         return cls(mean, (sd, float(f"{reach * typical:.3g}")))
 
 
-def _most_likely(places: Array, logs: Array, thickness: Array) -> tuple[float, float]:
+def _most_likely(places: Array, logs: Array, thickness: Array, held: Array) -> tuple[float, float]:
     """The sd and the range of a Matérn field, from its values `logs`. Lengths are in one unit.
 
-    The readings also have an error of their own, which is as long at any `thickness`.
+    The readings also have an error of their own, which is as long at any `thickness`. `held` has
+    the logarithms of those three, or NaN for each that is sought.
     """
     order, distances = 2 - places.shape[1] / 2, spatial.distance.cdist(places, places)
     # Wide priors, for the sd, the range and that error.
@@ -87,6 +92,6 @@ def _most_likely(places: Array, logs: Array, thickness: Array) -> tuple[float, f
             + np.sum(((unknowns - centres) / sds) ** 2)
         )
 
-    bounds = np.column_stack([centres - 3 * sds, centres + 3 * sds])
-    sd, reach, _ = np.exp(optimize.minimize(cost, centres, bounds=bounds, tol=1e-5).x)
+    bounds = np.where(np.isnan(held), [centres - 3 * sds, centres + 3 * sds], held).T
+    sd, reach, _ = np.exp(optimize.minimize(cost, bounds.mean(axis=1), bounds=bounds, tol=1e-5).x)
     return float(f"{sd:.3g}"), float(reach)

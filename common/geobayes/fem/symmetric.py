@@ -1,5 +1,7 @@
 """Factoring a symmetric, indefinite matrix that every rank of a group holds whole."""
 
+from functools import cached_property
+
 import numpy as np
 from mpi4py import MPI
 from petsc4py import PETSc
@@ -20,21 +22,27 @@ class IndefiniteFactor:
 
     def __init__(self, comm: MPI.Intracomm, matrix: sparse.csr_array, places: Array) -> None:
         self._comm, self._matrix, self._places = comm, matrix, places
-        self._rows, width, self._size = _in_blocks(places)
+        self._rows, self._width, self._size = _in_blocks(places)
+        bounds = self._width * slice_bounds(self._size // self._width, comm.size)
+        self._own = slice(*bounds[comm.rank : comm.rank + 2])
+
+    @cached_property
+    def _solver(self) -> Mumps:
+        """It is made when first needed, since `inverse_diagonal` does without it."""
+        comm, matrix = self._comm, self._matrix
         spread, diagonal = selection(self._rows, self._size), np.ones(self._size)
         # On several ranks, PETSc hands MUMPS a wrong row if its diagonal entry is not stored.
         diagonal[self._rows] = np.finfo(float).tiny
-        self._bounds = width * np.asarray(slice_bounds(self._size // width, comm.size))
-        self._own = slice(*self._bounds[comm.rank : comm.rank + 2])
         own = sparse.csr_array(spread.T @ matrix @ spread + sparse.diags_array(diagonal))[self._own]
         own.sort_indices()
         entries = own.indptr.astype(PETSc.IntType), own.indices.astype(PETSc.IntType), own.data
         PETSc.garbage_cleanup(comm)  # frees earlier factors, on all ranks together
         padded = PETSc.Mat().createAIJ([(own.shape[0], self._size)] * 2, csr=entries, comm=comm)
-        padded.setBlockSize(width)
-        self._solver = _InBlocks(padded, "symmetric")
+        padded.setBlockSize(self._width)
+        solver = _InBlocks(padded, "symmetric")
         counts["factorisations"] += 1
-        self._solver.set_up()
+        solver.set_up()
+        return solver
 
     def solve(self, block: Array) -> Array:
         counts["solves"] += len(block)
