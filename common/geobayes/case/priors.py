@@ -177,7 +177,7 @@ class PriorPlan:
         """In m, for readings that span this `extent`: from a few cells to past the whole survey."""
         cell = _cell_size(self.mesh)
         longest = max(3 * extent, 50 * cell, 4 * self.shortest)
-        shortest = max(2 * cell, longest / 1000, self.shortest)
+        shortest = max(2 * cell, longest / 300, self.shortest)
         return np.geomspace(shortest, longest, RANGES_TRIED).tolist()
 
     def unknown(self, comm: MPI.Intracomm, extent: float) -> UnknownPrior | None:
