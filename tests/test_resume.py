@@ -93,7 +93,7 @@ def test_sigterm_then_other_ranks_and_changed_inputs():
     job, out = "model error", Path("out")
     initialise(job)
     process = start(command(job, out), 2)
-    while not any(out.glob(f"{CHECKPOINT}/*.h5")):
+    while not any(out.glob(f"{CHECKPOINT}/*.tasks-*.h5")):
         assert process.poll() is None
         time.sleep(0.02)
     message = kill(process, signal.SIGTERM, "all")

@@ -93,6 +93,7 @@ def test_drag_is_recovered_from_the_published_velocities_of_d(reference, tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_on_figure_s1_bae_holds_the_truth_and_cem_does_not(tmp_path):
     run("-m", "icesheet_inverse", "init", tmp_path, "--example", "slab-s1")
     text = (tmp_path / "case.toml").read_text()
