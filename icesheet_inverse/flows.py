@@ -31,6 +31,7 @@ from icesheet_inverse.model.sensors import Sensors
 # Of Stokes flow in 3-D: the most unknowns that correct on the ice's own mesh; and the least and
 # the most of a coarser mesh, which otherwise has a quarter of the ice's own.
 MAX_OWN_UNKNOWNS, COARSE_UNKNOWNS = 40_000, (25_000, 60_000)
+MAX_REFINED_UNKNOWNS = 5000  # of depth-integrated flow, beside such a mesh
 COARSE_DOUBT = 0.5  # the sd of the error of a correction from that mesh, as a share of it
 # Up to so many unknowns, a mesh is measured against a finer one, and not a coarser one: for Stokes
 # flow by its dimension, and for depth-integrated flow.
@@ -88,6 +89,11 @@ class Flows:
             return Reference("Stokes flow", model)
         finer = functools.partial(accurate.first_term().plain_model, sensors)
         return Reference("Stokes flow", model, COARSE_DOUBT, finer)
+
+    @property
+    def may_refine(self) -> bool:
+        """On two meshes, the coarse one's error soon outweighs what a finer one would gain."""
+        return self.coarse is None or DepthIntegrated.unknowns(self.ice) < MAX_REFINED_UNKNOWNS
 
     @property
     def is_small(self) -> bool:

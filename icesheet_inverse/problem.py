@@ -241,6 +241,7 @@ class IceProblem(Problem):
 
     def build_mesh(self) -> None:
         self._build_ice()
+        self.has_default_mesh &= self.flows.may_refine
         self._set_observed_ends()
         with blaming(self._path):
             self._set_uncertainty()

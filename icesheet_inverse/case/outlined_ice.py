@@ -75,6 +75,8 @@ def outlined_ice(
     base = surface - thickness
     sides = recognise_sides(case.side, outline, flow, footprint, base, surface, flotation, frame)
     footprint, layers = Footprint(domain.mesh, sides.edges), max(round(keys.layers * fineness), 1)
+    if case.flow != "stokes":  # more would only leave Stokes's coarse mesh fewer columns
+        layers = min(layers, keys.layers + 1)
     try:
         ice = Volume.over(footprint, base, surface, layers, sides.ends, sides.flotation)
     except InputError as error:  # an outline's case has no [sides]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import geobayes as gb
-from geobayes.fem import NodeMesh, dof_coordinates, observe_points
+from geobayes.fem import NodeMesh, dof_coordinates, observation, observe_points
 from support import assert_close, rectangle
 
 
@@ -43,3 +43,12 @@ def test_a_sensor_just_past_a_slanted_side_is_refused_by_name(comm):
     assert comm.allreduce(observe_points(space, [[0.4, 0.4]]).sum()) == pytest.approx(1)
     with pytest.raises(gb.InputError, match=r"Well B at \[0.4, 0.40001\] is outside"):
         observe_points(space, [[0.4, 0.4], [0.4, 0.40001]], names=["Well A", "Well B"])
+
+
+def test_points_are_located_alike_in_any_batches(comm, monkeypatch):
+    mesh = rectangle(5, 4).to_dolfinx(comm)
+    points = np.random.default_rng(0).uniform(-0.1, 1.1, (50, 2))
+    whole = observation.locate(mesh, points)
+    monkeypatch.setattr(observation, "_POINTS_AT_ONCE", 7)
+    for ours, theirs in zip(observation.locate(mesh, points), whole, strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -78,6 +78,23 @@ def test_the_correction_finds_stokess_map_where_the_cheap_one_is_far_off(tmp_pat
 
 
 @SLOW
+def test_on_two_meshes_the_mesh_error_is_that_of_linear_elements(tmp_path):
+    case = TWINS["write_twin"](tmp_path, TWINS["VALLEY"] + "cell_size = 130", 300)
+    settings = ["ice.flow=corrected", "model_error={rate_factor='exact'}"]
+    result, _ = TWINS["run"]("invert", case, "corrected", "--set", settings[1])
+    problem, beta = IceProblem(case, settings, "invert"), read_csv(result / "posterior.csv")["mean"]
+    points = problem.ice.on_surface(*problem.survey.places.T)
+    linear, quadratic = (
+        DepthIntegrated(problem.ice, degree=degree, **GLEN).velocity(points, beta=beta)[:, :2]
+        for degree in (1, 2)
+    )
+    sigma = read_csv(tmp_path / "velocities.csv")["sigma"][0]
+    expected = np.sqrt(np.mean((quadratic - linear) ** 2)) / sigma
+    assert problem.flows.coarse
+    assert read_summary(result)["mesh_error"] == pytest.approx(expected, rel=0.02)
+
+
+@SLOW
 def test_an_uncertain_bed_leaves_stokess_difference_out_of_the_rate_factor(tmp_path):
     case, found = TWINS["write_flowline_twin"](tmp_path, "valley-line"), []
     errors = "model_error={samples=40, bed={sd=2, range=1500}, rate_factor={sd=0.3}}"

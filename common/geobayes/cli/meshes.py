@@ -118,8 +118,13 @@ class Meshes:
         """After an inversion."""
         finer, at = errors.reference and errors.reference.finer, errors.correction
         if finer and at and self.problem.case.model_error.mesh:
-            better = self._groups.attempt(lambda: finer(at.layout).predict(at.centre))
-            errors, self._is_measured = replace(errors, of_mesh=better - at.cheap.value), True
+            cheap, parts = errors.cheap_outputs, at.layout.split(at.centre)
+            of_mesh = self._groups.attempt(
+                lambda: (
+                    finer(at.layout).predict(at.centre) - cheap.predict(cheap.layout.join(parts))
+                )
+            )
+            errors, self._is_measured = replace(errors, of_mesh=of_mesh), True
         return self.report(*at_readings(errors))
 
     def report(self, error: Array, sigma: Array, signal: float) -> MeshReport | None:

@@ -15,6 +15,7 @@ from geobayes.fem.forms import dof_count
 
 # How far outside a cell a point may lie, as a share of the cell's size.
 _TOLERANCE = 1e-7
+_POINTS_AT_ONCE = 5000  # in thin, sloping ice, each lies in the boxes of a hundred cells
 
 
 def observe_points(
@@ -67,16 +68,20 @@ def locate(mesh: dolfinx.mesh.Mesh, points: Array) -> tuple[Indices, Indices, Ar
     padding = _TOLERANCE * np.ptp(corners, axis=1).max(initial=0.0)
     tree = dolfinx.geometry.bb_tree(mesh, topology.dim, padding=padding, entities=owned)
     in_space = np.pad(points, [(0, 0), (0, 3 - geometry.dim)])
-    boxes = dolfinx.geometry.compute_collisions_points(tree, in_space)
-    point = np.repeat(np.arange(len(points)), np.diff(boxes.offsets))
-    cell = boxes.array
-
-    # A cell's box is larger than the cell, so the reference coordinates decide.
-    reference = _pull_back(mesh, corners[cell], points[point])
     is_simplex = mesh.ufl_cell().is_simplex
-    farthest = reference.sum(axis=1) if is_simplex else reference.max(axis=1)
-    inside = (reference.min(axis=1) >= -_TOLERANCE) & (farthest <= 1 + _TOLERANCE)
-    point, cell, reference = point[inside], cell[inside], reference[inside]
+
+    def holders(first: int) -> tuple[Indices, Indices, Array]:
+        some = in_space[first : first + _POINTS_AT_ONCE]
+        boxes = dolfinx.geometry.compute_collisions_points(tree, some)
+        point, cell = first + np.repeat(np.arange(len(some)), np.diff(boxes.offsets)), boxes.array
+        # A cell's box is larger than the cell, so the reference coordinates decide.
+        reference = _pull_back(mesh, corners[cell], points[point])
+        farthest = reference.sum(axis=1) if is_simplex else reference.max(axis=1)
+        inside = (reference.min(axis=1) >= -_TOLERANCE) & (farthest <= 1 + _TOLERANCE)
+        return point[inside], cell[inside], reference[inside]
+
+    batches = map(holders, range(0, max(len(points), 1), _POINTS_AT_ONCE))
+    point, cell, reference = map(np.concatenate, zip(*batches, strict=True))
 
     # A point on a facet goes to the cell that came first in the input, on any partition.
     nowhere = np.iinfo(np.int64).max
