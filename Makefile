@@ -31,8 +31,12 @@ demo: $(READY)
 	$(RUN) aquifer-inverse init demo/aquifer --overwrite
 	$(RUN) mpirun -n 2 aquifer-inverse invert demo/aquifer/case.toml -o demo/aquifer/result --overwrite
 
+# On a busy machine, mpirun may report an abort by the signal that ended another rank.
+ALONE := tests/core/test_parallel.py tests/fem/test_machine_failures.py
+
 test: $(READY)
-	$(RUN) python -m pytest -n 2 --dist loadfile
+	$(RUN) python -m pytest -n 2 --dist loadfile $(addprefix --ignore=,$(ALONE))
+	$(RUN) python -m pytest $(ALONE)
 
 lint: $(READY)
 	$(RUN) ruff check .
