@@ -15,7 +15,7 @@ from geobayes import Groups, InputError, Layout, Model, Posterior
 from geobayes.arrays import Array, Mask
 from geobayes.case.fields import evaluate
 from geobayes.case.maps import frame_of
-from geobayes.case.outputs import Outputs, Relative
+from geobayes.case.outputs import Outputs
 from geobayes.case.readings import Readings
 from geobayes.case.schema import load_case
 from geobayes.case.uncertainty import Quantity
@@ -36,9 +36,16 @@ from icesheet_inverse.case.laws import (
     require_grip,
     sliding_law_of,
 )
+from icesheet_inverse.case.notes import (
+    on_default_pressure,
+    on_floating_ice,
+    on_guessed_beta,
+    on_guessed_thickness,
+)
 from icesheet_inverse.case.observed_flow import ObservedFlow
 from icesheet_inverse.case.outline import Outline
 from icesheet_inverse.case.outlined_ice import detailed, outlined_ice
+from icesheet_inverse.case.outputs import outputs_of
 from icesheet_inverse.case.parameters import beta_of, uncertainty_of
 from icesheet_inverse.case.predictions import further_sensors
 from icesheet_inverse.case.radar import with_radar
@@ -64,13 +71,6 @@ from icesheet_inverse.report.forward import forward_run
 from icesheet_inverse.report.implied import implied_bed
 from icesheet_inverse.report.output import Reporter
 from icesheet_inverse.verbs import verbs_of
-
-# Where one of these is predicted but not read, it takes its discrepancy from those that are.
-RELATIVES = {
-    "speed": [Relative("vx", power=1), Relative("vy", power=1)],
-    "vx": [Relative("speed", power=-1)],
-    "vy": [Relative("speed", power=-1)],
-}
 
 
 class IceProblem(Problem):
@@ -304,34 +304,13 @@ class IceProblem(Problem):
         return np.zeros(self.ice.bed.size) if is_idle else None
 
     def _take_notes(self) -> None:
-        if self.ice.afloat.any():
-            footprint = self.ice.footprint
-            floating = np.vstack([footprint.points[self.ice.afloat], self.ice.grounding_line])
-            spans = [
-                f"{name} = {values.min():.0f} to {values.max():.0f}"
-                for name, values in zip(footprint.names, floating.T, strict=True)
-            ]
-            self.notes.append(f"Ice floats, and has no drag, within {' and '.join(spans)} m.")
-            if shift := float(np.abs(self.ice.raised).max().round(2)):
-                self.notes.append(f"Its surface is shifted by up to {shift:.3g} m, to flotation.")
+        self.notes += on_floating_ice(self.ice)
         if needs_pressure(self.sliding_law) and self.effective_pressure is None:
-            sea = self.ice.sea
-            less = ""
-            if sea and (self.ice.base < sea.water_level).any():
-                less = f", less the pressure of a sea at level {sea.water_level:g}"
-            self.notes.append(f"The effective pressure is the weight of the ice{less}.")
+            self.notes.append(on_default_pressure(self.ice))
         if self._guesses_beta and not self.uncertainty.inferred[0].spread.is_single:
-            mean = self.uncertainty.inferred[0].mean
-            self.notes.append(
-                f"prior.beta is chosen from the driving stress and the speeds: its mean runs from "
-                f"{mean.min():.3g} to {mean.max():.3g}, and its sd and range are estimated."
-            )
+            self.notes.append(on_guessed_beta(self.uncertainty.inferred[0]))
         if self._guesses_thickness:
-            factors = np.exp(self.uncertainty.inferred[-1].mean)
-            self.notes.append(
-                "prior.thickness is centred on the given thickness as fitted to the radar, by "
-                f"factors from {factors.min():.2f} to {factors.max():.2f}."
-            )
+            self.notes.append(on_guessed_thickness(self.uncertainty.inferred[-1]))
         if self.survey and self.case.observations:
             self.notes += self.survey.readings.notes(self.case.observations.one_sigma)
             self.notes += self.survey.notes
@@ -404,16 +383,10 @@ class IceProblem(Problem):
         return self.glacier(layout.comm).plain_model(sensors, layout)
 
     def _outputs(self) -> tuple[Outputs, Sensors]:
-        survey, footprint = self.survey, self.ice.footprint
-        assert survey is not None
-        is_placed = ~np.isnan(survey.places[:, 0]) & self.has_all_outputs
-        relatives = RELATIVES if self.has_all_outputs else {}
-        outputs = Outputs.of(survey.readings, self.further.quantity, is_placed, relatives)
-        numbers = [number for number, _ in outputs.relatives]
-        quantity = [*outputs.blank_quantity, *(each.quantity for _, each in outputs.relatives)]
-        places = np.vstack([survey.places[outputs.blank_rows], self.further.places[numbers]])
-        rest = Sensors.at(places, np.array(quantity, str))
-        return outputs, survey.sensors.joined(self.further, footprint).joined(rest, footprint)
+        assert self.survey is not None
+        return outputs_of(
+            self.survey, self.further, self.ice.footprint, has_all=self.has_all_outputs
+        )
 
     def inversion(self, groups: Groups) -> Inversion:
         survey, observations = self.survey, self.case.observations
