@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -91,11 +91,17 @@ class Sensors:
             which = int(np.searchsorted(starts, datum, side="right")) - 1
             return lists[which].describe(datum - starts[which])
 
-        names = ("places", "time", "is_drawdown", "test", "patch_radius", "river")
-        return cls(
-            **{name: np.concatenate([getattr(s, name) for s in lists]) for name in names},
-            describe=describe,
-        )
+        columns = {n: np.concatenate([getattr(s, n) for s in lists]) for n in cls._columns()}
+        return cls(**columns, describe=describe)
+
+    def take(self, data: Indices) -> Sensors:
+        """These data, in this order. One may come several times."""
+        columns = {name: getattr(self, name)[data] for name in self._columns()}
+        return Sensors(**columns, describe=lambda datum: self.describe(int(data[datum])))
+
+    @classmethod
+    def _columns(cls) -> list[str]:
+        return [field.name for field in fields(cls) if field.name != "describe"]
 
     def runs(self, site: Site) -> Array:
         """The weight of each run in each datum: see `forcing`."""
