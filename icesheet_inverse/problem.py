@@ -346,7 +346,7 @@ class IceProblem(Problem):
             has_ice[has_ice] = self.ice.has_ice(places[has_ice])
             places = np.where(has_ice[:, None], places, np.nan)
         stated = None if self.frozen else self.drag_coefficient
-        is_named = np.arange(len(self.further.x)) < len(self.predictions.units)
+        is_named = np.arange(len(self.further.x)) < self.predictions.size
         sensors = self.further.subset(is_named & self._reaches(self.further), self.ice.footprint)
         is_beta = self.case.sliding.beta is not None
         run = forward_run(Reporter(glacier, self.survey, places, stated), sensors, is_beta=is_beta)
@@ -354,7 +354,7 @@ class IceProblem(Problem):
         def report() -> RunOutput:
             with blaming(self._path):
                 output, values = run()
-            if len(values) == len(self.predictions.units):
+            if len(values) == self.predictions.size:
                 add_values(output, self.predictions, {"p50": values})
             return output
 

@@ -66,16 +66,23 @@ def further_sensors(
     units = {"flux": f"m{power}/a", "volume": f"m{power}", "basal_drag": "kPa", "thickness": "m"}
     masses = {"flux": "Gt/a", "volume": "Gt"} if len(axes) == 2 else {}
     named = {keys.name: kind for keys, kind in zip(case.prediction, quantities, strict=False)}
-    return sensors, Predictions(
-        {name: units.get(kind, "m/a") for name, kind in named.items()},
-        candidates,
-        {
-            name: (masses[kind], ice.density / 1e12)
-            for name, kind in named.items()
-            if kind in masses
-        },
-        doubts,
-    )
+    unit_of = {name: units.get(kind, "m/a") for name, kind in named.items()}
+    beside = {
+        name: (masses[kind], ice.density / 1e12) for name, kind in named.items() if kind in masses
+    }
+    thresholds = {
+        keys.name: value
+        for keys in case.prediction
+        if (value := _threshold(keys, unit_of[keys.name], beside.get(keys.name))) is not None
+    }
+    return sensors, Predictions(unit_of, candidates, beside, doubts, thresholds)
+
+
+def _threshold(keys: Prediction, unit: str, mass: tuple[str, float] | None) -> float | None:
+    """In `unit`. It may be stated in the unit of the `mass` that is reported beside it."""
+    if mass and "Gt" in str(keys.threshold):
+        return (keys.threshold_in(mass[0]) or 0.0) / mass[1]
+    return keys.threshold_in(unit)
 
 
 def _path(line: Array, ice: IceBody) -> Array:

@@ -69,7 +69,10 @@ def test_a_raised_bed_is_a_thinner_slab():
 def test_the_best_candidate_narrows_the_prediction_as_promised(command):
     write_csv("velocities.csv", x=[500, 1500], vx=3.76, sigma=0.05)
     write_csv("spots.csv", x=np.arange(1000, 10_000, 1000))
-    settings = ("prediction=[{name='q', quantity='flux', x=6000}]", "prior.beta.sd=0.2")
+    settings = (
+        "prediction=[{name='q', quantity='flux', x=6000, threshold='0.1 m2/d'}]",
+        "prior.beta.sd=0.2",
+    )
     before = run_verb(command, "invert", *settings, "candidates={file='spots.csv', sigma=0.05}")[
         "predictions"
     ]["q"]
@@ -82,6 +85,7 @@ def test_the_best_candidate_narrows_the_prediction_as_promised(command):
         after["sd"] == pytest.approx(ranked["sd_q"][0], rel=0.1) and after["sd"] < before["sd"] / 2
     )
     assert after["p5"] < after["p50"] < after["p95"]
+    assert after["threshold"] == pytest.approx(36.525) and after["probability_above"] == 1
 
 
 def test_chains_agree_with_laplace_and_open_in_arviz(command):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -14,9 +15,10 @@ from pydantic_core import ErrorDetails
 
 from geobayes.case.priors import Spread
 from geobayes.case.quantities import Distance, Positive, PositiveOrEstimate, measured
-from geobayes.errors import InputError
+from geobayes.errors import InputError, blaming
 from geobayes.filters.gmkf import FilterSettings
 from geobayes.inference.laplace import MAX_ITERATIONS, Solver
+from geobayes.io import units
 from geobayes.io.geo.formats import is_raster
 from geobayes.io.sources import (
     Crs,
@@ -162,6 +164,24 @@ class PredictionKeys(Keys):
     """Applications add the quantity, and its place and time."""
 
     name: str = key("Its name in `summary.json`", min_length=1)
+    threshold: (
+        Annotated[
+            Annotated[float, Tag("<number>")] | Annotated[str, Tag("<text>")],
+            one_of('a number, or one with a unit such as "2 ft"', number=(int, float), text=str),
+        ]
+        | None
+    ) = key("In the prediction's unit. Adds `probability_above`, the chance of exceeding it", None)
+
+    def threshold_in(self, unit: str) -> float | None:
+        """The threshold as a number in `unit`, which is that of the prediction."""
+        with blaming(f"the threshold of the prediction {shorten(self.name)}"):
+            value = units.convert(self.threshold, unit)
+            if isinstance(value, str) or not math.isfinite(value or 0.0):
+                raise InputError(
+                    f"{shorten(str(self.threshold))!r} is not a quantity. Write it like 2.5, or "
+                    f'"2.5 {unit}"'
+                )
+        return value
 
 
 class CandidateKeys(FileFormat):

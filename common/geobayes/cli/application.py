@@ -56,6 +56,7 @@ class Problem(ABC):
     case: Case
     frame: Frame
     uncertainty: Uncertainty
+    predictions: Predictions
     notes: list[str]  # what the user should know of how the input was taken
     units: list[str]  # which one each file's columns and layers were taken in
     code: Mapping[str, str] = {}  # what a script has changed, so that no other run resumes this one

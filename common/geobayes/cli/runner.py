@@ -141,6 +141,7 @@ class Runner:
             candidates=case.candidates is not None,
             maps=bool(problem.frame.crs or case.output.pixel_size),
             grid=case.output.grid is not None,
+            series=bool(problem.predictions.times),
         )
 
     def _groups(

@@ -143,7 +143,7 @@ class Job(Runner):
             with self._inferring(meshes, groups, exact_mesh=True) as (inversion, method):
                 result = method.calibration(trials)
             parts = list(inversion.posterior.prior.layout.columns)
-            return calibration_output(result, parts, list(inversion.predictions.units))
+            return calibration_output(result, parts, inversion.predictions)
 
         self._run(f"Calibration of {case}", case, output, compute, verb="calibrate", trials=trials)
 

@@ -279,9 +279,13 @@ def linear_controls(pair: ModelPair, linearization: Linearization, weights: Arra
 
     They span the accurate model's `linearization` in a, as the rows `weights` read it.
     """
-    prior = pair.joint_prior
     rows = linearization.vjp(resized(weights, pair.accurate.data_size))
     rows = pair.with_inferred(rows, np.zeros((len(rows), pair.simple.layout.local_size)))
+    return standardised(rows, pair.joint_prior)
+
+
+def standardised(rows: Array, prior: Gaussian) -> Array:
+    """Rows that span the same, and whose scores under the `prior` are independent, of sd 1."""
     if len(rows) == 0:
         return rows
     variances, axes = linalg.eigh(prior.layout.inner(rows, prior.covariance(rows)))

@@ -1,7 +1,8 @@
 """Predictions with their uncertainty, and the sensors that would narrow them most."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import linalg, special
@@ -14,8 +15,9 @@ from geobayes.inference.error_budget import Corrected, ErrorBudget
 from geobayes.inference.error_covariance import ApproximationError
 from geobayes.inference.fitted_draws import pulled_draw, weighted_draw
 from geobayes.inference.hessian import BLOCK
-from geobayes.model import Model
+from geobayes.model import Linearization, Model
 from geobayes.parallel.groups import Groups
+from geobayes.parallel.layout import Layout
 from geobayes.parallel.streams import Stream
 from geobayes.posterior import Posterior
 
@@ -33,10 +35,31 @@ class Forecast:
     Attributes:
         quantiles: Three rows, for 5, 50 and 95 %, with a column for each output.
         covariance: Between the outputs.
+        sampled: By the number of each output whose law comes from draws: their values in rising
+            order, and the probability below each. The other outputs are Gaussian.
     """
 
     quantiles: Array
     covariance: Array
+    sampled: Mapping[int, tuple[Array, Array]] = field(default_factory=dict)
+
+    def probability_above(self, output: int, threshold: float) -> float:
+        """The chance that an output exceeds a value, by the law that gave its quantiles.
+
+        Args:
+            output: Its number.
+            threshold: In its unit.
+
+        Returns:
+            From 0 to 1. Beyond all draws of an output that is `sampled`, it is exactly 0 or 1.
+        """
+        if output in self.sampled:
+            values, below = self.sampled[output]
+            if threshold >= values[-1]:
+                return 0.0
+            return 1 - float(np.interp(threshold, values, below, left=0.0))
+        excess, variance = self.quantiles[1, output] - threshold, self.covariance[output, output]
+        return float(special.ndtr(excess / np.sqrt(variance)) if variance > 0 else excess > 0)
 
     def sd_after(self, targets: Indices, sensor: Indices, sigma: Array) -> Array:
         """What a new sensor would leave of the uncertainty, if the outputs are jointly Gaussian.
@@ -113,11 +136,16 @@ def forecast_outputs(
         root = (axes * np.sqrt(np.maximum(variances, 0.0))) @ axes.T
         covariance = np.cov(values.T).reshape(size, size) + rest
         values += stream.normal(range(size), slice(0, len(values))).T @ root
-        return Forecast(np.quantile(values, LEVELS, axis=0, method="weibull"), covariance)
+        below = np.arange(1, len(values) + 1) / (len(values) + 1)  # Weibull's plotting positions
+        return Forecast(
+            np.quantile(values, LEVELS, axis=0, method="weibull"),
+            covariance,
+            {output: (np.sort(column), below) for output, column in enumerate(values.T)},
+        )
 
     inner = groups.attempt(lambda: model.linearize(law.mean))
     linear = corrected.chained(inner)
-    slopes = groups.deal(size, lambda rows: linear.vjp(np.eye(size)[rows]), batch=BLOCK)
+    slopes = _jacobian(linear, law.layout, groups)
     covariance = law.layout.inner(slopes, law.covariance(slopes)) + rest
     sd = np.sqrt(np.maximum(np.diag(covariance), 0.0))
     quantiles = linear.value + np.outer(special.ndtri(LEVELS), sd)
@@ -157,12 +185,23 @@ def forecast_outputs(
             break
     else:
         raise SolveError("The model has no solution for most of the posterior. Narrow the priors.")
-    scales = np.ones(size)
-    for output in np.flatnonzero(is_bent):
+    scales, sampled = np.ones(size), {}
+    for output in np.flatnonzero(is_bent).tolist():
         scores = (linear_values[:, output] - linear.value[output]) / sd[output]
-        quantiles[:, output], spread = _summarise(values[:, output], weights * _strata(scores))
+        rising, below, spread = _summarise(values[:, output], weights * _strata(scores))
+        quantiles[:, output], sampled[output] = np.interp(LEVELS, below, rising), (rising, below)
         scales[output] = spread / sd[output]
-    return Forecast(quantiles, covariance * np.outer(scales, scales))
+    return Forecast(quantiles, covariance * np.outer(scales, scales), sampled)
+
+
+def _jacobian(linear: Linearization, layout: Layout, groups: Groups) -> Array:
+    """A row for each output. It costs a solve for each of those, or for each parameter if fewer."""
+    count = min(len(linear.value), layout.size)
+    identity = np.eye(count)
+    if count == len(linear.value):
+        return groups.deal(count, lambda rows: linear.vjp(identity[rows]), batch=BLOCK)
+    columns = groups.deal(count, lambda rows: linear.jvp(layout.local(identity[rows])), batch=BLOCK)
+    return layout.local(columns.T)
 
 
 def _strata(scores: Array) -> Array:
@@ -172,10 +211,10 @@ def _strata(scores: Array) -> Array:
     return weights
 
 
-def _summarise(values: Array, weights: Array) -> tuple[Array, float]:
-    """The quantiles and the sd."""
+def _summarise(values: Array, weights: Array) -> tuple[Array, Array, float]:
+    """The values in rising order, the probability below each, and their sd."""
     weights = weights / weights.sum()
     order = np.argsort(values)
     below = np.cumsum(weights[order]) - weights[order] / 2
     spread = np.sqrt(weights @ (values - weights @ values) ** 2)
-    return np.interp(LEVELS, below, values[order]), float(spread)
+    return values[order], below, float(spread)

@@ -19,17 +19,20 @@ import numpy as np
 
 from geobayes.arrays import Array
 from geobayes.gaussian import Gaussian, LowRankUpdate
-from geobayes.inference.approximation_error import ModelPair, linear_controls
+from geobayes.inference.approximation_error import ModelPair, linear_controls, standardised
 from geobayes.inference.hessian import BLOCK
 from geobayes.inference.laplace import Laplace
 from geobayes.inference.optimality import SparseHessian
 from geobayes.model import Linearization
 from geobayes.parallel.groups import Groups
+from geobayes.parallel.layout import Layout
 from geobayes.parallel.streams import Stream
 from geobayes.partial_models import resized
 from geobayes.posterior import Posterior
 
 MAX_COMBINATIONS = 500  # of the data, by which the error is found, at two solves each
+LATE_COMBINATIONS = 50  # of the further outputs past the first MAX_COMBINATIONS
+MAX_SINGLE_VALUES = 50  # of a; more are taken for a field
 STEP = 0.5  # posterior sds to either side, over which a slope is taken
 WEAK = 0.01  # an eigenvalue of a direction that adds too little to the determinant
 DAMPING = 0.6
@@ -105,18 +108,33 @@ def linearised_error(
     pair: ModelPair, count: int, point: Array, groups: Groups
 ) -> tuple[Array, Array]:
     """Its mean and its patterns, with a held as in `point`. The first `count` outputs are data."""
-    prior, size = pair.joint_prior, pair.accurate.data_size
+    prior = pair.joint_prior
     inner = groups.attempt(lambda: pair.accurate.linearize(point))
-    if count <= MAX_COMBINATIONS:
-        of_data = np.eye(count)
-    else:
-        of_data = Stream(0).child("combinations").normal(range(MAX_COMBINATIONS), slice(0, count))
-    further = np.eye(min(size - count, MAX_COMBINATIONS), size, count)
-    # Predictions have units of their own, in which they must not swamp the data.
-    largest = np.abs(inner.value[:count]).max() or 1.0
-    further *= largest / np.maximum(np.abs(inner.value), largest)
-    duals = groups.agree(linear_controls(pair, inner, np.vstack([resized(of_data, size), further])))
+    duals = groups.agree(_scores_of_a(pair, inner, count))
     to_mean = pair.with_inferred(prior.mean, pair.inferred(point)) - point
     changes = np.vstack([to_mean, prior.covariance(duals)])
     rows = groups.deal(len(changes), lambda some: inner.jvp(changes[some]), batch=BLOCK)
     return rows[0], rows[1:]
+
+
+def _scores_of_a(pair: ModelPair, inner: Linearization, count: int) -> Array:
+    """As `linear_controls`, for all that the outputs feel of a."""
+    layout, inferred, size = pair.joint_prior.layout, pair.simple.layout, len(inner.value)
+    of_a = Layout([part for part in layout.parts if part not in inferred.parts], layout.comm)
+    if of_a.size <= min(size, MAX_SINGLE_VALUES):  # each has a score, which needs no adjoint solve
+        zeros = inferred.split(np.zeros((of_a.size, inferred.local_size)))
+        rows = layout.join(zeros | of_a.split(of_a.local(np.eye(of_a.size))))
+        return standardised(rows, pair.joint_prior)
+    stream = Stream(0).child("combinations")
+    if count <= MAX_COMBINATIONS:
+        of_data = np.eye(count)
+    else:
+        of_data = stream.normal(range(MAX_COMBINATIONS), slice(0, count))
+    further = np.eye(min(size - count, MAX_COMBINATIONS), size, count)
+    if (first := count + MAX_COMBINATIONS) < size:  # a long series must not hide what follows it
+        mixed = stream.child("further").normal(range(LATE_COMBINATIONS), slice(0, size - first))
+        further = np.vstack([further, np.pad(mixed, [(0, 0), (first, 0)])])
+    # Predictions have units of their own, in which they must not swamp the data.
+    largest = np.abs(inner.value[:count]).max() or 1.0
+    further *= largest / np.maximum(np.abs(inner.value), largest)
+    return linear_controls(pair, inner, np.vstack([resized(of_data, size), further]))

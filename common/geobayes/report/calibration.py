@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from geobayes.case.predictions import Predictions
 from geobayes.inference.calibration import BINS, Calibration
 from geobayes.report.output import Chart, Columns, RunOutput
 from geobayes.report.plots import BLUE, GREY
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
 
 
 def calibration_output(
-    result: Calibration, parts: Sequence[str], predictions: Sequence[str]
+    result: Calibration, parts: Sequence[str], predictions: Predictions
 ) -> RunOutput:
-    """The first of `parts` is the main field."""
+    """The first of `parts` is the main field. A series is scored over all its times."""
     trials = len(result.trials)
     scores = {
         name: {
@@ -30,7 +31,7 @@ def calibration_output(
         }
         for i, name in enumerate(parts)
     }
-    held = dict(zip(predictions, result.held.mean(axis=0), strict=False))
+    held = {name: result.held[:, own].mean() for name, own in predictions.outputs.items()}
 
     def draw(figure: Figure) -> None:
         for axes, (name, score) in zip(

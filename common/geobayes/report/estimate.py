@@ -82,7 +82,7 @@ class Estimate:
         """Of the `wanted` outputs: the named `predictions`, and then their candidates."""
         if wanted.start == wanted.stop:
             return None
-        doubts = np.array([predictions.doubts.get(name, 0.0) for name in predictions.units])
+        doubts = predictions.of_each_output(predictions.doubts, 0.0)
         return forecast_outputs(
             self.errors.outputs,
             self.posterior,

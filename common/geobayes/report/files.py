@@ -33,7 +33,14 @@ _TOPOLOGIES = {2: "Polyline", 3: "Triangle", 4: "Tetrahedron"}
 
 
 def file_names(
-    application: str, verb: str, *, chains: bool, candidates: bool, maps: bool, grid: bool = False
+    application: str,
+    verb: str,
+    *,
+    chains: bool,
+    candidates: bool,
+    maps: bool,
+    grid: bool = False,
+    series: bool = False,
 ) -> list[str]:
     """What a run writes, with its summary last."""
     names = {
@@ -44,6 +51,7 @@ def file_names(
     if verb == "invert":
         names += ["posterior.csv", *["chains.nc"] * chains, *["candidates.csv"] * candidates]
         names += ["posterior_mean.tif", "posterior_sd.tif", _MAPS.get(application, "")] * maps
+    names += ["predictions.csv"] * (series and verb in ("forward", "invert"))
     names += [gridded.FILE] * (grid and "result.h5" in names)
     return [*filter(None, names), "report.html", SUMMARY]
 

@@ -15,7 +15,7 @@ from geobayes.errors import InputError
 if TYPE_CHECKING:
     import pandas
 
-_TEXT_COLUMNS = ("site", "test", "date", "elapsed")
+_TEXT_COLUMNS = ("site", "test", "date", "elapsed", "prediction")
 
 
 @dataclass(frozen=True, repr=False)

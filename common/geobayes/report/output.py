@@ -62,6 +62,8 @@ class RunOutput:
 
     chains: dict[str, dict[str, Array]] = field(default_factory=dict)  # by ArviZ's groups
     map: MapLayers | None = None
+    # Predictions that cannot be given, by name: from what time on, in d, and why.
+    withheld: dict[str, tuple[float, str]] = field(default_factory=dict)
 
     @property
     def failures(self) -> list[str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from geobayes.arrays import Array, Mask
 from geobayes.inference.tempering import Sweep
@@ -30,6 +32,26 @@ def readings(axes: Axes, x: Array, values: Array, is_outlier: Mask | None = None
         shown = values[is_outlier].clip(*limits)
         axes.plot(x[is_outlier], shown, "x", color=RED, clip_on=False, label="outliers")
         axes.set_ylim(limits)
+
+
+def on_clock(days: Array, start: datetime | None) -> NDArray:
+    """Times as a plot takes them: as dates, if time 0 has one."""
+    if start is None:
+        return days
+    milliseconds = np.round(86_400e3 * days).astype("timedelta64[ms]")
+    return np.datetime64(start.replace(tzinfo=None), "ms") + milliseconds
+
+
+def time_axis(axes: Axes, start: datetime | None) -> None:
+    """Labels the x axis of what was plotted `on_clock`."""
+    from matplotlib import dates
+
+    if start is None:
+        axes.set_xlabel("time (d)")
+        return
+    locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
 def legend(axes: Axes) -> None:

@@ -1,7 +1,9 @@
 """The estimates and the predictions of a finished run, as the terminal shows them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from geobayes.report.series import chance, highlights
 
 MAX_LINES = 20  # of each table
 
@@ -9,34 +11,44 @@ MAX_LINES = 20  # of each table
 def result_lines(summary: Mapping[str, Any]) -> list[str]:
     """From its summary.json."""
     single = summary.get("parameters", {}) | summary.get("implied", {})
-    predictions = [
-        (name, each)
-        for name, entry in summary.get("predictions", {}).items()
-        for each in filter(None, [entry, entry.get("mass")])
-    ]
+    predictions = {
+        n: entry for n, entry in summary.get("predictions", {}).items() if "p50" in entry
+    }
+    has_intervals = any("p5" in entry for entry in predictions.values())
     tables = {
         "Estimates, with 95 % intervals:": [
-            (name, entry["median"], *entry["interval_95"], entry["unit"])
+            (name, _figures(entry["median"], entry["interval_95"], entry["unit"]))
             for name, entry in single.items()
             if "median" in entry
         ],
-        "Predictions, with 90 % intervals:": [
-            (name, entry["p50"], entry["p5"], entry["p95"], entry["unit"])
-            for name, entry in predictions
-            if "p5" in entry
-        ],
-        "Predictions:": [
-            (name, entry["p50"], None, None, entry["unit"])
-            for name, entry in predictions
-            if "p50" in entry and "p5" not in entry
+        "Predictions, with 90 % intervals:" if has_intervals else "Predictions:": [
+            (label, _prediction(shown))
+            for name, entry in predictions.items()
+            for label, shown in highlights(name, entry)
         ],
     }
     lines = []
     for title, rows in tables.items():
         lines += [title] * bool(rows)
-        for name, centre, low, high, unit in rows[:MAX_LINES]:
-            shown = name if name.isprintable() else ascii(name)
-            interval = "" if low is None else f"  [{low:.4g}, {high:.4g}]"
-            lines.append(f"  {shown:<22} {centre:>10.4g}{interval} {unit}".rstrip())
+        width = max([22, *(len(name) for name, _ in rows[:MAX_LINES] if len(name) <= 40)])
+        for name, text in rows[:MAX_LINES]:
+            lines.append(f"  {_printable(name):<{width}} {_printable(text)}".rstrip())
         lines += [f"  and {len(rows) - MAX_LINES} more, in summary.json"] * (len(rows) > MAX_LINES)
     return lines
+
+
+def _prediction(shown: Mapping[str, Any]) -> str:
+    if "failed" in shown:
+        return f"no forecast: {shown['failed']}"
+    interval = [shown[level] for level in ("p5", "p95") if level in shown]
+    figures = _figures(shown["p50"], interval, shown["unit"])
+    return "; ".join(filter(None, [figures, chance(shown)]))
+
+
+def _figures(centre: float, interval: Sequence[float], unit: str) -> str:
+    ends = f"  [{interval[0]:.4g}, {interval[1]:.4g}]" if interval else ""
+    return f"{centre:>10.4g}{ends} {unit}"
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else ascii(text)
