@@ -5,7 +5,7 @@ READY := .conda/.installed
 PEER := $(CURDIR)/.conda-hippylib
 PEER_READY := .conda-hippylib/.built
 
-.PHONY: env env-hippylib demo test test-oldest lint verify crosscheck bench bench-peer meshes figures gallery docker
+.PHONY: env env-hippylib demo test test-oldest lint verify crosscheck bench bench-peer bench-ttim meshes figures gallery docker
 
 env: $(READY)
 
@@ -61,7 +61,14 @@ crosscheck: $(READY) $(PEER_READY)
 bench-peer: $(READY) $(PEER_READY)
 	$(RUN) python benchmarks/peer/bench.py $(ONLY)
 
-bench: bench-peer
+.ttim/.installed: | $(READY)
+	$(RUN) python -m pip install --quiet --upgrade --target .ttim ttim==0.8.0
+	touch $@
+
+bench-ttim: $(READY) .ttim/.installed
+	$(RUN) python benchmarks/peer/pumping_tests.py
+
+bench: bench-peer bench-ttim
 	$(RUN) python benchmarks/peer/many_data.py
 	$(RUN) python benchmarks/verbs.py
 	$(RUN) python benchmarks/slab.py
@@ -70,6 +77,7 @@ bench: bench-peer
 	$(RUN) python benchmarks/control_variate.py
 	$(RUN) python benchmarks/reading.py
 	$(RUN) python benchmarks/schedules.py
+	$(RUN) python benchmarks/freyberg.py time
 	$(RUN) python benchmarks/stokes_block.py
 	$(RUN) python benchmarks/scaling_model.py
 	$(RUN) python benchmarks/ice_stream.py

@@ -6,20 +6,25 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csgraph
 
-from aquifer_inverse.case.geometry import build_boundaries, build_domain
+from aquifer_inverse.case.consistency import check_quantities
+from aquifer_inverse.case.equation import Equation
+from aquifer_inverse.case.geometry import build_domain
 from aquifer_inverse.case.locations import Locations
-from aquifer_inverse.case.parameters import MeshPlaces, Parameters, check_quantities
+from aquifer_inverse.case.parameters import MeshPlaces, Parameters, with_one_each
 from aquifer_inverse.case.predictions import further_sensors
 from aquifer_inverse.case.readings import QUANTITIES
 from aquifer_inverse.case.schema import AquiferCase
+from aquifer_inverse.case.site import build_site, radial_elements, take_weather, with_level
 from aquifer_inverse.case.survey import Survey
 from aquifer_inverse.case.wells import wells_of
 from aquifer_inverse.model.aquifer_model import AquiferModel
 from aquifer_inverse.model.sensors import Sensors
-from aquifer_inverse.model.site import Site, changes
+from aquifer_inverse.model.site import Site
+from aquifer_inverse.model.stresses import changes
+from aquifer_inverse.model.sublayers import fitted_to
 from aquifer_inverse.report.output import Reporter
+from aquifer_inverse.report.suspects import suspects
 from geobayes import FilterSettings, Gaussian, Groups, InputError, Layout, Model, Posterior
 from geobayes.arrays import Array
 from geobayes.case.maps import frame_of
@@ -30,9 +35,7 @@ from geobayes.case.schema import load_case
 from geobayes.cli import memory
 from geobayes.cli.application import Inversion, Problem, Purpose
 from geobayes.errors import blaming
-from geobayes.mesh.domain import adjacency
 from geobayes.model_error.points import rms
-from geobayes.report.advice import Suspects
 from geobayes.report.estimate import Estimate
 from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
@@ -50,7 +53,7 @@ class AquiferProblem(Problem):
         self.case = case = load_case(AquiferCase, path, overrides)
         with blaming(path):
             self.frame = frame = frame_of(case, case.domain)
-            sites = Locations.read(case.sites, frame)
+            sites = Locations.read(case.sites, frame, bool(case.layer))
             self._wells = wells = wells_of(case, sites)
         sites = sites.with_wells(wells)
         self.survey = survey = Survey.of_readings(case, sites, wells)
@@ -65,11 +68,14 @@ class AquiferProblem(Problem):
             check_quantities(case)
             self._check_unbounded()
             self._further, self.predictions = further_sensors(case, sites, survey.rows.places[0])
+            self._sensors = Sensors.join([survey.rows, *self._further])
+            self._fields, self._weather = take_weather(case, frame, self._sensors.time.max())
+            self._equation = Equation()
             self.build_mesh()
             self.verbs = self._verbs(purpose)
             for sensors in self._further:
                 sensors.check(self.site)
-        survey.both_at_every_row.check(self.site)
+        survey.rows.check(self.site)
         if "invert" in self.verbs:
             survey.readings.stated_noise(case.observations)  # refuses bad sigmas before any solve
             self._check_signs()
@@ -82,88 +88,83 @@ class AquiferProblem(Problem):
         return self.site.elements.mesh.points
 
     def build_mesh(self) -> None:
-        case, frame = self.case, self.frame
-        sensors = Sensors.join([self.survey.rows, *self._further])
-        domain, elements, notes = build_domain(case, self._wells, sensors, frame, self.fineness)
+        case, frame = self._fields, self.frame
+        domain, elements, notes = build_domain(
+            case, self._wells, self._sensors, frame, self.fineness
+        )
         places = MeshPlaces.of(domain, elements, self.unbounded, frame)
         parameters = Parameters.of(case, domain, places)
-        self.uncertainty, self._zone_names = parameters.uncertainty, parameters.zone_names
-        is_leaky = case.given("leakage_resistance")  # then the far field settles by itself
-        self.site = Site(
-            elements,
-            parameters.values,
-            self._wells,
-            build_boundaries(case, domain, places.dofs, elements),
-            case.aquifer.steady,
-            domain.edges["far"] if self.unbounded and not is_leaky else np.empty((0, 2), int),
-            parameters.zones,
-            parameters.detail,
+        site = build_site(case, domain, elements, places, parameters, self._wells, self._weather)
+        self.uncertainty = with_one_each(parameters.uncertainty, case, site)
+        levelled = with_level(site, case, "head" in self.readings.quantity, self.unbounded)
+        if levelled is not site and "head" in self.readings.table:
+            notes = [*notes, "Nothing sets the level of the heads, so they start at 0."]
+        self.notes, self._zone_names = (
+            list(dict.fromkeys([*self.notes, *notes])),
+            parameters.zone_names,
         )
-        self.site.at_wells  # noqa: B018 - it refuses a well outside the domain
-        self.notes = list(dict.fromkeys([*self.notes, *notes, *self._settle_heads()]))
+        self._true_site = dataclasses.replace(levelled, fineness=self.fineness)
         self.process_noise = self._process_noise(places)
+        self._take(self._equation)
+
+    def take_as_first_released(self) -> None:
+        super().take_as_first_released()
+        self._true_site = dataclasses.replace(self._true_site, water_table=False)
+        self._take(Equation())
+
+    @property
+    def may_be_outgrown(self) -> bool:
+        return self.site.is_linear and not self._true_site.is_linear
+
+    def is_outgrown(self, layout: Layout, parameters: Array, groups: Groups) -> bool:
+        readings = self.readings
+        sds = readings.sigmas(self.case.observations, readings.rows, readings.quantity)
+        sds = sds[np.isfinite(sds) & (readings.quantity != "flow")]
+        noise, fit = float(np.median(sds)) if len(sds) else np.inf, (layout, parameters)
+        self._take(
+            self._equation.judged(
+                self._true_site, self._detailed, self._sensors, fit, noise, groups
+            )
+        )
+        return not self.may_be_outgrown
+
+    def _look_at_rest(self, groups: Groups) -> None:
+        if self.may_be_outgrown or not self._true_site.has_water_table:
+            seen = self._equation.seen_at_rest(
+                self._true_site, self._detailed, self._sensors, groups
+            )
+            if seen is not self._equation:
+                self._take(seen)
+
+    def _take(self, equation: Equation) -> None:
+        self._equation, self.site = equation, equation.applied_to(self._true_site, self._detailed)
+
+    def _detailed(self, site: Site) -> Site:
+        plans = [*self.uncertainty.inferred, *self.uncertainty.left_to_error]
+        site = fitted_to(site, self._sensors, [plan.name for plan in plans])
+        is_uniform = all(plan.spread.is_single for plan in plans) and not self.process_noise
+        if not (self.unbounded and is_uniform and self.has_all_outputs):
+            return site
+        return dataclasses.replace(site, radial=radial_elements(site, self._fields, self._sensors))
 
     def yardstick_ratios(self) -> Sequence[float]:
-        return [2.0] if self.site.elements.size <= MAX_DOUBLED_UNKNOWNS else [0.5, 2.0]
+        return [2.0] if self._unknowns <= MAX_DOUBLED_UNKNOWNS else [0.5, 2.0]
+
+    @property
+    def _unknowns(self) -> int:
+        site = self.site
+        return (site.radial or site.elements).size * sum(
+            len(cuts) - 1 for cuts in site.sublayers or ()
+        )
 
     def _check_unbounded(self) -> None:
         case = self.case
-        if self.unbounded and case.aquifer.steady and not case.given("leakage_resistance"):
+        has_outlet = case.given("leakage_resistance") or case.boundary
+        if self.unbounded and case.aquifer.steady and not has_outlet:
             raise InputError(
                 "aquifer.steady: an unbounded aquifer has no outlet, and so no steady state. "
-                "Give it leakage_resistance, or a [domain] with a fixed head or a river."
+                "Give it leakage_resistance, a fixed head or a river."
             )
-
-    def _settle_heads(self) -> list[str]:
-        """Heads need a level to stand at. Where only drawdown is read, zero will do.
-
-        Returns:
-            A note, if that matters.
-        """
-        site, values = self.site, dict(self.site.values)
-        reads_heads = "head" in self.survey.readings.quantity
-        is_driven = (
-            np.any(values.get("recharge", 0))
-            or self.case.prior.recharge is not None
-            or any(well.before_start for well in site.wells)
-            or any(b.kind == "flux" and changes(b.value)[1][0] != 0 for b in site.boundaries)
-        )
-        if "leakage_resistance" in values:
-            if values.keys() & {"leakage_head", "initial_head"}:
-                return []
-            if reads_heads or is_driven or site.boundaries:
-                raise InputError(
-                    "aquifer.leakage_head is missing. Give the head of the layer that leaks, or "
-                    "an initial_head."
-                )
-        elif ("initial_head" in values and not site.steady) or self._has_outlets():
-            return []
-        elif (
-            site.steady
-            or is_driven
-            or reads_heads
-            or any(b.kind != "flux" for b in site.boundaries)
-        ):
-            what = "aquifer.steady" if site.steady else 'aquifer.initial_head = "steady"'
-            raise InputError(
-                f"{what}: the water has no outlet, so there is no steady state. Add a boundary "
-                "with a head or a river, or "
-                f"leakage{'' if site.steady else '; or give initial_head a value'}."
-            )
-        self.site = dataclasses.replace(site, values=values | {"initial_head": 0.0})
-        note = "Nothing sets the level of the heads, so they start at 0."
-        return [note] if "head" in self.survey.readings.table else []
-
-    def _has_outlets(self) -> bool:
-        """Whether every connected piece of the domain has a fixed head or a river."""
-        mesh = self.site.elements.mesh
-        count, piece = csgraph.connected_components(
-            adjacency(mesh.cells, mesh.size), directed=False
-        )
-        drained = {
-            p for b in self.site.boundaries if b.kind != "flux" for p in piece[b.edges[:, 0]]
-        }
-        return len(drained) == count
 
     def _verbs(self, purpose: Purpose) -> list[Purpose]:
         if purpose == "invert" and not self.uncertainty.inferred:
@@ -183,7 +184,7 @@ class AquiferProblem(Problem):
         readings, keys = self.survey.readings, self.case.observations
         white = (readings.values / readings.stated_noise(keys).sd)[readings.quantity == "drawdown"]
         extracts = all(
-            (np.cumsum(changes(w.rate)[1]) >= 0).all() and not w.before_start
+            (np.cumsum(changes(w.rate)[1]) >= 0).all() and not (w.before_start or w.slug)
             for w in self.site.wells
         )
         if extracts and len(white) and np.median(white) < -3:
@@ -194,10 +195,10 @@ class AquiferProblem(Problem):
             )
 
     def _process_noise(self, places: MeshPlaces) -> PriorPlan | None:
-        keys, mesh = self.case.inference, self.site.elements.mesh
+        keys, mesh = self.case.inference, self._true_site.elements.mesh
         if keys.process_noise is None or keys.method in ("laplace", "mcmc"):
             return None
-        if keys.method != "gmkf" or keys.restart or self.site.steady:
+        if keys.method != "gmkf" or keys.restart or self.case.aquifer.steady:
             raise InputError(
                 'inference.process_noise: needs a transient case, method = "gmkf" and no restart.'
             )
@@ -211,15 +212,16 @@ class AquiferProblem(Problem):
         sizes = {
             "vertices": elements.mesh.size,
             "element_degree": elements.degree,
-            "head_unknowns": elements.size,
+            "head_unknowns": self._unknowns,
         }
         return sizes | self.survey.readings.sizes()
 
     def memory(self) -> float:
         # Fitted to the filter on 1e6 nodes.
-        unknowns = self.site.elements.size
+        unknowns = self._unknowns
         runs = 1 + len(self.site.tests)
-        solves = unknowns * (1500 + 300 * runs)
+        sheets = unknowns / (self.site.radial or self.site.elements).size  # their factor fills in
+        solves = unknowns * (1500 * sheets**0.7 + 300 * runs)
         if "invert" not in self.verbs:
             return solves
         case = self.case
@@ -235,17 +237,31 @@ class AquiferProblem(Problem):
         return 2 * solves + derivatives + of_method
 
     def simulation(self, groups: Groups) -> Callable[[], RunOutput]:
-        model = AquiferModel(self.site, self.survey.both_at_every_row, Layout([], groups.comm))
-        return Reporter(model, self.survey, self.unbounded).of_forward_run
+        nothing = Layout([], groups.comm)
+        self._look_at_rest(groups)
+        if self.may_be_outgrown and self.fineness == 1:
+            self.is_outgrown(nothing, np.empty(0), groups)
+        sensors = Sensors.join(
+            [self.survey.both_at_every_row, *self._further[: len(self.case.prediction)]]
+        )
+        return self._reporter(AquiferModel(self.site, sensors, nothing)).of_forward_run
+
+    def _reporter(self, model: AquiferModel) -> Reporter:
+        wanted = dict(zip(self.predictions.units, self._further, strict=False))
+        return Reporter(model, self.survey, self.predictions, wanted, self.unbounded)
 
     def gauge(self, output: RunOutput) -> tuple[Array, Array, float]:
         survey, table = self.survey, output.tables["predicted.csv"]
-        drawdown = table["predicted_drawdown"]
+        placed = survey.placed[survey.rows.river < 0]
+        drawdown = np.take(table["predicted_drawdown"], placed)
+        if len(placed) == 0:
+            flows = np.take(table["predicted_flow"], survey.placed)
+            return flows, np.nan * flows, rms(flows)
         names = [name for name in QUANTITIES if name in survey.readings.table]
-        names = names or ["drawdown" if np.nanmax(np.abs(drawdown)) else "head"]
-        values = np.concatenate([np.take(table[f"predicted_{n}"], survey.placed) for n in names])
-        rows, quantity = np.tile(survey.placed, len(names)), np.repeat(names, len(survey.placed))
-        signal = rms(np.take(drawdown, survey.placed))
+        names = names or ["drawdown" if drawdown.any() else "head"]
+        values = np.concatenate([np.take(table[f"predicted_{n}"], placed) for n in names])
+        rows, quantity = np.tile(placed, len(names)), np.repeat(names, len(placed))
+        signal = rms(drawdown)
         if "head" in names:  # what drives the flow shows over the whole domain
             fields = output.meshes["aquifer"].fields
             signal = max(
@@ -261,7 +277,13 @@ class AquiferProblem(Problem):
     def _outputs(self) -> tuple[Outputs, Sensors]:
         survey, count = self.survey, len(self.readings.values)
         known = Sensors.join([survey.sensors, *self._further])
-        is_placed = np.isin(np.arange(len(survey.readings.table)), survey.placed)
+        is_flow, table_rows = survey.rows.river >= 0, np.arange(len(survey.readings.table))
+        is_placed = np.array(
+            [
+                np.isin(table_rows, survey.placed[is_flow == (name == "flow")])
+                for name in np.unique(survey.readings.quantity)
+            ]
+        )
         relatives = {"head": [Relative("drawdown", -1)]}
         if not self.site.steady:
             relatives["drawdown"] = [Relative("head", -1), Relative("head", at_start=True)]
@@ -269,12 +291,10 @@ class AquiferProblem(Problem):
             is_placed, relatives = is_placed & False, {}
         outputs = Outputs.of(survey.readings, _quantities(known)[count:], is_placed, relatives)
         beside = [
-            Sensors.of(
-                known.places[count + number, 0],
-                known.places[count + number, 1],
-                0.0 if relative.at_start else known.time[count + number],
-                drawdown=relative.quantity == "drawdown",
-                test=known.test[count + number],
+            dataclasses.replace(
+                known.take(np.array([count + number])),
+                time=known.time[[count + number]] * (not relative.at_start),
+                is_drawdown=np.array([relative.quantity == "drawdown"]),
             )
             for number, relative in outputs.relatives
         ]
@@ -282,6 +302,7 @@ class AquiferProblem(Problem):
         return outputs, Sensors.join([known, blanks, *beside])
 
     def inversion(self, groups: Groups) -> Inversion:
+        self._look_at_rest(groups)
         case, readings = self.case, self.readings
         priors, (outputs, sensors) = self.uncertainty.build(groups.comm), self._outputs()
         prior = priors.inferred
@@ -299,7 +320,7 @@ class AquiferProblem(Problem):
         for test in filter(None, np.unique(tests)):
             well, *others = (well for well in self._wells if well.test in (test, None))
             if not others:
-                sources[(tests == test) & sensors.is_drawdown] = well.x, well.y
+                sources[(tests == test) & (quantity == "drawdown")] = well.x, well.y
         points = outputs.points(quantity, sensors.places, sensors.time, tests, sources)
         unknowns = self.unknowns(outputs, points, groups.comm)
         settings = FilterSettings(restart=bool(case.inference.restart) or self.site.steady)
@@ -313,9 +334,8 @@ class AquiferProblem(Problem):
         def describe(estimate: Estimate) -> RunOutput:
             assert isinstance(models.accurate, AquiferModel)
             at_every_row = models.accurate.observing(self.survey.both_at_every_row)
-            reporter = Reporter(at_every_row, self.survey, self.unbounded)
             implied = Implied(estimate.joint, self.uncertainty.left_to_error, "aquifer")
-            return reporter.of_inversion(
+            return self._reporter(at_every_row).of_inversion(
                 estimate, implied, outputs, self._zone_names, case.inference.draws
             )
 
@@ -327,30 +347,12 @@ class AquiferProblem(Problem):
             self.uncertainty,
             self.predictions,
             describe,
-            self._suspects(),
+            suspects(case, self.site, self.unbounded),
             settings,
         )
 
-    def _suspects(self) -> Suspects:
-        case, causes = self.case, []
-        if case.given("specific_yield"):
-            causes.append("delayed yield")
-        elif not (case.given("leakage_resistance") or case.aquifer.steady):
-            causes.append("leakage (aquifer.leakage_resistance)")
-        has_field = case.prior.conductivity and not case.prior.conductivity.is_single
-        causes.append(
-            "layers" if has_field else "a conductivity that varies (a range for its prior)"
-        )
-        causes.append("a boundary" if self.unbounded else "a wrong boundary")
-        causes.append("a wrong rate" if self._wells else "a wrong recharge")
-        sign = "Check the sign of the readings, and of the boundaries' values."
-        if self._wells:
-            sign = (
-                "Check the sign of the wells' rate, which is positive for extraction; and that of "
-                "the readings, since drawdown is positive where the head falls."
-            )
-        return Suspects(f"{', '.join(causes)} or a drifting sensor", sign)
-
 
 def _quantities(sensors: Sensors) -> NDArray[np.str_]:
-    return np.where(sensors.river >= 0, "flow", np.take(QUANTITIES, sensors.is_drawdown))
+    return np.take(
+        [*QUANTITIES, "flow", "depletion"], sensors.is_drawdown + 2 * (sensors.river >= 0)
+    )

@@ -1,5 +1,6 @@
 """Making a mesh follow the detail of the aquifer's fields."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -32,12 +33,12 @@ def follow_fields(
     """
     varying: dict[str, tuple[Any, Callable[[Array], Array]]] = {}
     pixels = []
-    for name in physics.PROPERTIES:
-        for key, field in filter(None, (case.given(name), case.centre(name))):
+    for scope, name in itertools.product(case.scopes, physics.PROPERTIES):
+        for key, field in filter(None, (scope.given(name), scope.centre(name))):
             if isinstance(field, float) or getattr(field, "zones", None):
                 continue
             pixels.append(probe(field, key, _places(domain.mesh.points, frame)).spacing)
-            varying[key] = field, _signed_log if name == "recharge" else np.log
+            varying[key] = field, _signed_log if name in physics.SIGNED else np.log
     if not varying:
         return domain, False
 

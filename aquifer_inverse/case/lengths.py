@@ -1,4 +1,4 @@
-"""Making a mesh follow the lengths over which heads fall off from a boundary."""
+"""The lengths over which heads fall off, from wells and boundaries. The mesh follows them."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from aquifer_inverse.case.schema import AquiferCase
 from aquifer_inverse.model.sensors import Sensors
-from aquifer_inverse.model.site import Boundary, changes
+from aquifer_inverse.model.stresses import Boundary, changes
 from geobayes.arrays import Array
 from geobayes.case.fields import evaluate
 from geobayes.case.places import Places
@@ -20,6 +20,7 @@ PRIOR_FACTOR = 5.0  # by which T / S or T c may differ from the priors' centre
 # A reading this many lengths from a boundary has under 2 % of its signal, and at twice that none.
 REACH = 4.0
 MAX_SHRINKING = 256  # of the sides of the cells at a boundary
+GUESSED_THICKNESS = 30.0  # m
 _GROWTH = 0.5  # of a cell's side, for each metre from where small cells are needed
 
 
@@ -92,7 +93,7 @@ def _needs(
     assert cells.on_map is not None
     on_path = cells.subset(KDTree(cells.on_map).query(path.reshape(-1, 2))[1])
     diffusivity, leakage = (v.reshape(3, -1) for v in _properties(case, on_path))
-    is_known = all(spread is None for _, spread in case.prior)
+    is_known = all(spread is None for scope in case.scopes for _, spread in scope.prior)
     doubt = 1.0 if is_known else PRIOR_FACTOR
     # These are the squares of the shortest length that a sensor sees, and of the longest.
     shortest = diffusivity.min(axis=0) * first
@@ -120,15 +121,57 @@ def _lags(case: AquiferCase, boundary: Boundary, sensors: Sensors) -> Array:
     return sensors.time - moments[np.searchsorted(moments, sensors.time) - 1]
 
 
+def reach(case: AquiferCase, places: Places, duration: float) -> float:
+    """How far a disturbance can spread from these places, for properties far out in their priors."""
+
+    def extreme(quantity: str, layer: int, sign: int) -> float | None:
+        scopes = case.scopes_of(layer)
+        fields = [
+            given for s in scopes for given in (s.given(quantity), s.centre(quantity)) if given
+        ]
+        if not fields:
+            return None
+        logs = [np.log(evaluate(field, key, places, positive=True)) for key, field in fields]
+        sds = [s.sd if isinstance(s.sd, float) else 1.0 for s in case.spreads(quantity)]
+        return float(np.exp(sign * (np.max(sign * np.array(logs)) + 3 * min(sum(sds), 5.0))))
+
+    transmissivity = diffusivity = resistance = 0.0
+    for layer in range(len(case.layer) or 1):
+        thickness = extreme("thickness", layer, 1) or rough_thickness(case, layer, places).max()
+        own = (extreme("conductivity", layer, 1) or 1.0) * thickness
+        elastic, drained = (extreme(f"specific_{n}", layer, -1) for n in ("storage", "yield"))
+        is_confined = elastic and (case.layer or case.given("top") or not drained)
+        storage = elastic * thickness if elastic and is_confined else drained or thickness
+        transmissivity, diffusivity = transmissivity + own, max(diffusivity, own / storage)
+        resistance += extreme("resistance", layer, 1) or 0.0
+    leakages = [extreme("leakage_resistance", n, 1) or np.inf for n in range(len(case.layer) or 1)]
+    by_leakage = 15 * np.sqrt(transmissivity * (resistance + min(leakages)))
+    by_time = np.inf if case.aquifer.steady else 8 * np.sqrt(diffusivity * duration)
+    return float(min(by_leakage, by_time))
+
+
+def rough_thickness(case: AquiferCase, layer: int, places: Places) -> Array:
+    """Saturated, in m. It is a guess where the case gives a bottom, and neither a top nor a head."""
+    if given := case.given("thickness", layer):
+        return evaluate(given[1], given[0], places, positive=True)
+    above = case.given("bottom", layer - 1) if layer else None
+    bottom, *tops = (
+        evaluate(given[1], given[0], places)
+        for given in (*(case.given(n, layer) for n in ("bottom", "top", "initial_head")), above)
+        if given
+    )
+    return np.maximum(np.min(tops or [bottom + GUESSED_THICKNESS], axis=0) - bottom, 1.0)
+
+
 def _properties(case: AquiferCase, places: Places) -> tuple[Array, Array]:
-    """T / S in m2/d, and T c in m2. Either is endless where the case has no such term."""
+    """The first layer's T / S in m2/d, and T c in m2. Either is endless if it has no such term."""
 
     def value(name: str) -> Array | None:
-        given = case.given(name)
+        given = case.given(name, 0)
         return None if given is None else evaluate(given[1], given[0], places, positive=True)
 
-    conductivity, thickness = value("conductivity"), value("thickness")
-    assert conductivity is not None and thickness is not None
+    conductivity, thickness = value("conductivity"), rough_thickness(case, 0, places)
+    assert conductivity is not None
     transmissivity = conductivity * thickness
     diffusivity = leakage = np.full(len(thickness), np.inf)
     if (storage := value("specific_yield")) is not None:

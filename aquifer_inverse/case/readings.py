@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from aquifer_inverse.case.locations import Locations
+from aquifer_inverse.case.locations import SCREEN, Locations
 from aquifer_inverse.case.schema import AquiferCase, ReadingsFile
 from geobayes import InputError
 from geobayes.arrays import Indices, Mask
@@ -16,26 +16,36 @@ from geobayes.io.tables import dates
 from geobayes.io.tables.headers import TEXT, name_and_unit
 from geobayes.io.tables.table import Table
 from geobayes.io.text import nearest, plain
+from geobayes.io.units import factor
 
 QUANTITIES = ("head", "drawdown")
+READ = (*QUANTITIES, "flow")
+_FLOWS = {"boundary": TEXT, "flow": "m3/d", "sigma_flow": "m3/d"}
 _LENGTHS = ("x", "y", "patch_radius", *QUANTITIES, "sigma", "sigma_head", "sigma_drawdown")
 _ZONE = r"(.*_)?(tz(_cd|_code)?|time_?zone|utc_offset)"
 _DATUM = r"(.*_)?datum(_cd|_code)?"
 # Zones' names in winter and in summer, an hour ahead.
 _SEASONS = re.compile(r"(\w+)ST \1DT|([CEW]E)T \2ST|GMT BST|MEZ MESZ")
-_LONG = {"site": TEXT, "test": TEXT} | dict.fromkeys(_LENGTHS, "m")
+_LONG = {"site": TEXT, "test": TEXT} | dict.fromkeys(_LENGTHS, "m") | SCREEN
 
 
 def read_series(case: AquiferCase, sites: Locations) -> Table:
     keys, tables = case.observations, []
     for part in keys.files or [ReadingsFile.model_construct(file=keys.file)]:
         source = part.model_copy(update=keys.format_keys() | part.format_keys())
-        if keys.quantity and not (part.site or part.x is not None):
+        if keys.quantity and not (part.site or part.boundary or part.x is not None):
             table = _read_wide(source, keys.quantity, case, sites)
         else:
-            table = _read(source, _LONG, case, sites)
-        for name in ("site", "x", "y", "test", "sigma"):
-            if (value := getattr(part, name)) is None:
+            table = _read_long(source, case, sites)
+        given = {
+            n: getattr(part, n) for n in ("site", "x", "y", "test", "sigma", "layer", "boundary")
+        }
+        if part.layer and not case.layer:
+            raise InputError(
+                f"{table.path}: its entry names a layer, but the case has none. Remove it."
+            )
+        for name, value in (given | dict(zip(SCREEN, part.screen or (), strict=False))).items():
+            if value is None:
                 continue
             if name in table:
                 raise InputError(
@@ -48,7 +58,7 @@ def read_series(case: AquiferCase, sites: Locations) -> Table:
         if table.dated and case.start and not (case.start.tzinfo or _has_other_clocks(case)):
             table = _on_one_clock(table)
         tables.append(_placed(table, sites, keys.skip_sites))
-    has_readings = [any(name in table for name in QUANTITIES) for table in tables]
+    has_readings = [any(name in table for name in READ) for table in tables]
     if any(has_readings) and not all(has_readings):
         raise InputError(
             f"{tables[has_readings.index(False)].path}: has no column named head or drawdown, "
@@ -57,9 +67,33 @@ def read_series(case: AquiferCase, sites: Locations) -> Table:
     return Table.join(tables)
 
 
+def _read_long(source: ReadingsFile, case: AquiferCase, sites: Locations) -> Table:
+    """Beside heads, and with no boundary, a column named flow is a mere label."""
+    named = {*map(plain, (*(source.columns or ()), *(source.units or ())))}
+    if not (source.boundary or named & _FLOWS.keys()):
+        table = _read(source, _LONG, case, sites)
+        titles = {plain(name_and_unit(title)[0]) for title in table.unused}
+        has_heads = any(name in table for name in QUANTITIES)
+        if "flow" not in titles or (has_heads and "boundary" not in titles):
+            return table
+    table = _read(source, _LONG | _FLOWS, case, sites)
+    if "flow" in table and "sigma" in table and "sigma_flow" not in table:
+        scale = factor(table.units["flow"], "m3/d") / factor(table.units["sigma"], "m")
+        of_flows = np.where(np.isnan(table.numbers("flow")), np.nan, table.numbers("sigma"))
+        table = table.with_columns(sigma_flow=abs(scale) * of_flows)
+    return table
+
+
+def is_flow(table: Table) -> Mask:
+    """By row."""
+    return (table.text("boundary") != "") | ~np.isnan(table.numbers("flow"))
+
+
 def _has_other_clocks(case: AquiferCase) -> bool:
     """Whether a schedule may hold dates, which need not be on the readings' clock."""
-    return bool(case.boundary) or any(well.schedule for well in case.well)
+    weather = (getattr(s.values, name) for s in case.scopes for name in ("recharge", "evaporation"))
+    is_dated = any(isinstance(value, list | FileFormat) for value in weather)
+    return is_dated or bool(case.boundary) or any(well.schedule for well in case.well)
 
 
 def _on_one_clock(table: Table) -> Table:
@@ -111,8 +145,11 @@ def as_drawdown(table: Table, skipped: Mask) -> Table:
 def _series(table: Table) -> Indices:
     """A number for each row's site and test. Sites differ by their names, or by their places."""
     tests = np.unique(table.text("test"), return_inverse=True)[1]
-    places = [np.nan_to_num(table.coordinates(name)) for name in ("x", "y", "patch_radius")]
-    columns = np.column_stack([site_numbers(table), tests, *places])
+    places = [
+        np.nan_to_num(table.coordinates(name)) for name in ("x", "y", "patch_radius", *SCREEN)
+    ]
+    names = [np.unique(table.text(name), return_inverse=True)[1] for name in ("layer", "boundary")]
+    columns = np.column_stack([site_numbers(table), tests, *places, *names])
     return np.unique(columns, axis=0, return_inverse=True)[1]
 
 
@@ -123,7 +160,7 @@ def repeated_rows(table: Table, used: Mask) -> Mask:
     """
     series, time = _series(table), table.numbers("time")
     is_repeat, is_new = np.zeros((2, len(table)), bool)
-    for name in (name for name in QUANTITIES if name in table):
+    for name in (name for name in READ if name in table):
         values = table.numbers(name)
         rows = np.flatnonzero(used & ~np.isnan(values))
         rows = rows[np.lexsort([table.numbers("sigma")[rows], time[rows], series[rows]])]
@@ -176,18 +213,22 @@ def read_candidates(case: AquiferCase, sites: Locations) -> Table:
 
 def _read(source: FileFormat, units: dict[str, str], case: AquiferCase, sites: Locations) -> Table:
     time = {} if case.aquifer.steady else {"time": "d"}
+    if "site" in units and case.layer:
+        units = units | {"layer": TEXT}
     return Table.read(source, time | units, list(time), frame=sites.frame, start=case.start)
 
 
 def _placed(table: Table, sites: Locations, skipped: list[str]) -> Table:
     missing = [axis for axis in "xy" if axis not in table]
-    if len(missing) == 1 or (missing and "site" not in table):
+    if is_flow(table).any() or "flow" in table:
+        skipped = [*skipped, *np.unique(table.text("site")[is_flow(table)]).tolist()]
+    elif len(missing) == 1 or (missing and "site" not in table):
         raise InputError(
             f"{table.path}: no column is named {missing[0]}, so the readings have no place. Add x "
             'and y; or a column named site, with sites = "..." in the case. If each site has its '
             'own column, set observations.quantity to "head" or "drawdown".'
         )
-    return sites.place(table, skipped)
+    return sites.with_openings(sites.place(table, skipped))
 
 
 def _read_wide(source: FileFormat, quantity: str, case: AquiferCase, sites: Locations) -> Table:

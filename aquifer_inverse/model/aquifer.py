@@ -1,83 +1,84 @@
-"""A site's flow equation on DOLFINx: its Functions, and the terms of its residual."""
+"""A site's flow equation on DOLFINx: the terms of its residual, and its constraints."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping
 from functools import cached_property
 
 import dolfinx
 import numpy as np
 import ufl
-from numpy.typing import ArrayLike
 from scipy import sparse
+from ufl.core.expr import Expr
 
 from aquifer_inverse import physics
-from aquifer_inverse.model.forcing import FOR_EVER, Forcing
-from aquifer_inverse.model.parameters import check_quantities, quantity_of, spread_of
-from aquifer_inverse.model.site import FAR_FIELD, Boundary, Site
-from geobayes import InputError, Layout
+from aquifer_inverse.model import water_table
+from aquifer_inverse.model.boundaries import BoundaryTerm
+from aquifer_inverse.model.coefficients import Coefficients, Function
+from aquifer_inverse.model.forcing import FOR_EVER, Forcing, weather_drive
+from aquifer_inverse.model.parameters import Meaning, quantities_by_layer
+from aquifer_inverse.model.site import Site
+from aquifer_inverse.model.stack import Stack
+from aquifer_inverse.model.stresses import FAR_FIELD
+from geobayes import Layout
 from geobayes.arrays import Array
-from geobayes.fem import Parameter
-from geobayes.fem.forms import LocalVector, is_affine
+from geobayes.fem import Constraints
+from geobayes.fem.forms import LocalVector
 from geobayes.fem.parameter import assign
 from geobayes.parallel.layout import sum_over
-
-type Function = dolfinx.fem.Function
 
 
 class Aquifer:
     """The residual of a site, with the parameters of `layout`, on its ranks.
 
-    `terms` holds a form for each line of the water budget but wells and fixed heads. Each
-    property is a Function times the exponential of another, so that a parameter adds to either.
+    Attributes:
+        terms: A form for each line of the water budget but wells and boundaries.
+        content: The water that can drain, where the water table can leave a layer. Its rate of
+            change is a further term.
+        drives: The Constants that follow schedules, by their names in `forcing`.
+        start: The initial head, where no boundary fixes it.
     """
 
     def __init__(self, site: Site, layout: Layout) -> None:
         self.site, self.layout = site, layout
-        self.spaces = spaces = site.elements.spaces(layout.comm)
-        self.quantities = check_quantities(site, layout)
-        self.starts_balanced = site.steady or "initial_head" not in self.quantities
+        self.known = quantities_by_layer(site, layout.columns)
+        self.stack = Stack(site, [Meaning.of(name).quantity for name in layout.columns])
+        self.given = given = Coefficients(self.stack, layout)
+        self.spaces = spaces = given.spaces
+        self.starts_balanced = site.steady or "initial_head" not in self.known[0]
         self.run_count = 1 + len(site.tests)
+        # Only a steady aquifer needs a rim that holds its heads, so an uncertain one is let go.
+        self.forcing = Forcing.of(self.stack, site.steady or not given.is_uncertain("initial_head"))
         self.head, self.rate = (dolfinx.fem.Function(spaces.heads) for _ in range(2))
         self.time = dolfinx.fem.Constant(spaces.mesh, 0.0)
-        self.initial_head = self._plain("initial_head")
-        self._functions = {"initial_head": self.initial_head}
         self._test = ufl.TestFunction(spaces.heads)
-        named = {"head": self.head, "rate": self.rate, "v": self._test, "time": self.time}
-        named |= {"x": ufl.SpatialCoordinate(spaces.mesh)}
-        # The layer that leaks stands at the initial head, unless it has its own.
-        named |= dict.fromkeys(physics.HEADS, self.initial_head)
-        for name in sorted(self.quantities - {"initial_head"}):
-            named[name] = self._functions[name] = self._plain(name)
-            if name not in physics.HEADS:
-                self._functions[f"log_{name}"] = log = dolfinx.fem.Function(spaces.properties)
-                named[name] *= ufl.exp(log)
+        self._quantity = functools.cache(self._new_quantity)
 
-        self.terms: dict[str, ufl.Form] = {}
-        for name, term in physics.terms(self.quantities, site.terms):
-            integrand = term(**{argument: named[argument] for argument in physics.arguments(term)})
-            self.terms[name] = self.terms.get(name, 0) + integrand * ufl.dx(domain=spaces.mesh)
-        self._profiles: dict[str, Function] = {}
-        self.boundary_values: dict[str, dolfinx.fem.Constant] = {}  # stages and inflows
-        self.boundary_terms = {
-            b.name: self._along(b) for b in site.boundaries if b.kind in ("river", "flux")
+        self.drives: dict[str, dolfinx.fem.Constant] = {
+            weather_drive(name): dolfinx.fem.Constant(spaces.mesh, 0.0) for name in site.weather
         }
-        self.parameters = []
-        for part in layout.parts:
-            function = self._functions[part.name.removesuffix("_change")]
-            spread = spread_of(part, site, spaces.cells, spaces.dofs.numbers, layout.comm)
-            self.parameters.append(Parameter(part, function, spread, function.x.array.copy()))
+        self.terms: dict[str, ufl.Form] = {}
+        self.content: ufl.Form | None = None
+        self._add_terms_of_sheets()
+        self._add_connections()
+        self.boundaries = {
+            boundary.name: BoundaryTerm.of(number, self.head, given)
+            for number, boundary in enumerate(site.boundaries)
+            if not boundary.is_fixed
+        }
+        self.drives |= {name: boundary.value for name, boundary in self.boundaries.items()}
+        named = [dofs for name, dofs in self.forcing.fixed_dofs.items() if name != FAR_FIELD]
+        is_free = ~np.any([np.zeros(self.stack.size, bool), *named], axis=0)
+        self.start = given.head("initial_head", self.stack.ties @ sparse.diags_array(1.0 * is_free))
+        self.parameters = given.parameters
         self._vectors: dict[int, LocalVector] = {}
-        loads = {name: self.boundary_inflow(name, 0.0, 1.0) for name in self.boundary_terms}
-        self.forcing = Forcing.of(site, loads)
-        named_dofs = [dofs for name, dofs in self.forcing.fixed_dofs.items() if name != FAR_FIELD]
-        is_named = np.any([np.zeros(spaces.dofs.size, bool), *named_dofs], axis=0)
-        self.takes_initial_head = ~is_named[spaces.dofs.numbers]
 
     @cached_property
     def residual(self) -> ufl.Form:
         """The sum of all terms."""
         # One form can have only one list of facets, so here each boundary needs a tag of its own.
-        integrals = [form.integrals()[0] for form in self.boundary_terms.values()]
+        integrals = [boundary.term.integrals()[0] for boundary in self.boundaries.values()]
         facets = [(tag, part.subdomain_data()[0][1]) for tag, part in enumerate(integrals, 1)]
         tagged = [
             part.reconstruct(subdomain_id=tag, subdomain_data=facets)
@@ -88,8 +89,18 @@ class Aquifer:
     @property
     def has_uncertain_far_field(self) -> bool:
         """Whether a parameter sets the heads that are held far away. Only the series allow it."""
-        is_uncertain = any(p.function is self.initial_head for p in self.parameters)
-        return is_uncertain and FAR_FIELD in self.forcing.fixed_dofs
+        return self.given.is_uncertain("initial_head") and FAR_FIELD in self.forcing.fixed_dofs
+
+    def constraints(self, heads: Array | None = None) -> Constraints:
+        """With the fixed dofs at these `heads`, or at zero; and the stack's ties."""
+        stack, numbers = self.stack, self.spaces.dofs.numbers
+        (fixed,) = np.nonzero(self.forcing.is_fixed[numbers])
+        constraints = Constraints(self.spaces.heads)
+        constraints.fix(fixed, 0.0 if heads is None else heads[fixed])
+        if not stack.is_head.all():
+            (tied,) = np.nonzero(~stack.is_head[numbers])
+            constraints.tie_rows(tied, stack.ties[numbers[tied]] @ self.spaces.to_global_dofs())
+        return constraints
 
     def assign(self, parameters: Array) -> None:
         assign(self.parameters, self.layout.split(parameters))
@@ -100,68 +111,117 @@ class Aquifer:
             self._vectors[id(term)] = LocalVector(term)
         return self._vectors[id(term)].assemble()
 
-    def boundary_inflow(self, name: str, head: float, value: float) -> sparse.csr_array:
-        """The whole row of a boundary's inflow at each dof, for a level head and this value."""
-        self.head.x.array[:], self.boundary_values[name].value = head, value
-        return self.spaces.summed(-self.assemble(self.boundary_terms[name]))
-
-    def is_linear_boundary(self, name: str) -> bool:
-        """Whether its inflow is linear in the head and in its value, together."""
-        term, variables = self.boundary_terms[name], (self.head, self._profiles[name])
-        rest = ufl.algorithms.expand_derivatives(
-            ufl.replace(term, dict.fromkeys(variables, ufl.zero()))
-        )
-        return is_affine(term, *variables) and rest.empty()
-
     def first_head(self) -> Array:
         """The background at the start. One that starts in balance gets there from this."""
-        return self.initial_head.x.array * self.takes_initial_head + self._first_lifts
+        return self.start.x.array + self._first_lifts
 
-    def in_cells(self, quantity: str, parameters: Array) -> Array:
-        """A property in each of the site's cells."""
+    def in_cells(self, quantity: str, parameters: Array, layer: int = 0) -> Array:
+        """A layer's property in each of the site's cells. Its thickness is the one at rest."""
         self.assign(parameters)
-        plain, log = (self._functions[name].x.array for name in (quantity, f"log_{quantity}"))
-        values = np.zeros(len(self.site.elements.mesh.cells))
-        values[self.spaces.cells] = plain * np.exp(log)
-        return sum_over(self.layout.comm, values)
+        given, sheet = self.given, self.stack.sheets_of([layer])[0]
+        plain, log = (function.x.array for function in given.functions(quantity))
+        (own,) = np.nonzero(given.pieces == sheet)
+        sums, counts = (
+            sum_over(self.layout.comm, np.bincount(given.cells[own], w, self._cell_count).astype(float))
+            for w in ((plain * np.exp(log))[own], None)
+        )
+        share = self.stack.pieces[sheet].share if quantity == "thickness" else 1.0
+        return np.broadcast_to(sums / counts / share, len(self.site.elements.mesh.cells))
+
+    @property
+    def _cell_count(self) -> int:
+        return 1 if self.site.radial else len(self.site.elements.mesh.cells)
 
     @cached_property
     def _first_lifts(self) -> Array:
         lifts = [p.sizes[0] * p.lift for p in self.forcing.patterns if p.times[0] == FOR_EVER]
-        whole = sum(lifts, sparse.csr_array((1, self.spaces.dofs.size)))
+        whole = sum(lifts, sparse.csr_array((1, self.stack.size)))
         return whole[:, self.spaces.dofs.numbers].toarray()[0]
 
-    def _plain(self, quantity: str) -> Function:
-        """A quantity's Function, before any parameter acts on it."""
-        names = [p.name for p in self.layout.parts if quantity_of(p.name) == quantity]
-        if absolute := [name for name in names if not name.endswith("_change")]:
-            neutral = float(absolute[0].startswith("log_"))
-            return self._field(self.site.detail.get(quantity, neutral), quantity in physics.HEADS)
-        if names and quantity not in self.site.values:
-            raise InputError(f"A change of {quantity} needs a value or a prior to change.")
-        return self._field(self.site.values.get(quantity, 0.0), quantity in physics.HEADS)
+    def _add_terms_of_sheets(self) -> None:
+        site, given = self.site, self.given
+        by_layer = [physics.terms(known, site.terms) for known in self.known]
+        is_sheet = given.by_piece(lambda piece: piece.kind == "sheet") > 0
+        is_uppermost = given.by_piece(lambda piece: piece.above) == 0
+        changed, level = {}, None
+        if site.has_water_table:
+            changed["thickness"] = water_table.saturated_thickness(self.head, given)
+            level = water_table.level(self.head, given, self.known)
+        for name, term in dict.fromkeys(pair for terms in by_layer for pair in terms):
+            asked = physics.arguments(term)
+            acts = is_sheet & (given.by_layer([(name, term) in terms for terms in by_layer]) > 0)
+            acts &= is_uppermost | ("thickness" in asked)
+            drains = {"specific_yield", "rate"} <= set(asked)
+            has_gaps = len(self.stack.pieces) > 1
+            if drains and level is not None and not site.steady:
+                self.content = self._form(term, changed | {"rate": level}, acts.astype(float))
+                continue
+            if drains and site.strata.has_elevations and not site.has_water_table:
+                is_elastic = given.by_layer(["specific_storage" in known for known in self.known])
+                acts &= given.by_layer(site.strata.is_confined) * is_elastic == 0
+                has_gaps = True
+            self._add(name, self._form(term, changed, acts.astype(float) if has_gaps else None))
 
-    def _field(self, values: ArrayLike, is_head: bool) -> Function:
-        spaces, given = self.spaces, np.ravel(values)
-        function = dolfinx.fem.Function(spaces.heads if is_head else spaces.properties)
-        entries = spaces.dofs.numbers if is_head else spaces.cells
-        function.x.array[:] = given if len(given) == 1 else given[entries]
-        return function
+    def _add_connections(self) -> None:
+        given, stack = self.given, self.stack
+        for name, kind, term in physics.CONNECTIONS:
+            if any(piece.kind == kind for piece in stack.pieces):
+                weights = given.by_piece(lambda piece: stack.weight(piece) * (piece.kind == kind))  # noqa: B023
+                self._add(name, self._form(term, {}, weights, is_areal=kind in ("gap", "aquitard")))
 
-    def _along(self, boundary: Boundary) -> ufl.Form:
-        mesh = self.spaces.mesh
-        # Each edge is taken as a side of one cell, so it may also lie within the domain.
-        cells, sides = self.site.elements.sides(boundary.edges).T
-        ours = self.spaces.cells
-        order = np.argsort(ours)
-        places = order[np.searchsorted(ours, cells, sorter=order).clip(max=len(ours) - 1)]
-        facets = np.column_stack([places, sides])[ours[places] == cells].astype(np.int32).ravel()
-        along = ufl.ds(1, domain=mesh, subdomain_data=[(1, facets)])
+    def _add(self, name: str, form: ufl.Form) -> None:
+        self.terms[name] = self.terms.get(name, 0) + form
 
-        value = self.boundary_values[boundary.name] = dolfinx.fem.Constant(mesh, 0.0)
-        profile = self._field(1.0 if boundary.profile is None else boundary.profile, is_head=True)
-        level, self._profiles[boundary.name] = value * profile, profile
-        if boundary.kind == "flux":
-            return physics.given_flux(self._test, level) * along
-        conductance = dolfinx.fem.Constant(mesh, float(boundary.conductance))
-        return physics.river(self.head, self._test, level, conductance) * along
+    def _form(
+        self,
+        term: physics.Term,
+        changed: Mapping[str, Expr],
+        weights: Array | None,
+        *,
+        is_areal: bool = True,
+    ) -> ufl.Form:
+        """`weights` go by cell, and are zero where the term does not act."""
+        asked = physics.arguments(term)
+        integrand = term(**{n: changed[n] if n in changed else self._quantity(n) for n in asked})
+        if weights is not None:
+            integrand *= self.given.in_cells(weights)
+        if self.site.radial and is_areal:
+            integrand *= 2 * ufl.pi * self._quantity("x")[0]
+        if not self.site.has_water_table:
+            return integrand * ufl.dx(domain=self.spaces.mesh)
+        # UFL would choose a degree for the rounded corners that takes several times as long.
+        degree = 2 * self.stack.grid.degree + bool(self.site.radial)
+        return integrand * ufl.dx(domain=self.spaces.mesh, degree=degree)
+
+    def _new_quantity(self, name: str) -> Expr | Function:
+        given, wells = self.given, self.site.wells
+        variables = {"head": self.head, "rate": self.rate, "v": self._test, "time": self.time}
+        if name in variables:
+            return variables[name]
+        if name == "x":
+            return ufl.SpatialCoordinate(self.spaces.mesh)
+        if name == "skin":
+            return given.of_wells(name, [well.skin for well in wells])
+        if name == "casing_radius":
+            return given.of_wells(name, [well.casing or 0.0 for well in wells])
+        if name == "reach":
+            return given.in_cells(given.by_piece(lambda piece: piece.reach))
+        if name == "leakage_head":
+            return self._leakage_head()
+        if name in physics.HEADS:
+            return given.head(name)
+        is_known = given.is_uncertain(name) or any(name in known for known in self.known)
+        value = given.expression(name) if is_known else ufl.as_ufl(1.0)
+        return value * self.drives.get(weather_drive(name), 1.0)
+
+    def _leakage_head(self) -> Expr:
+        """The layer that leaks stands at the initial head, unless it has its own."""
+        has_own = ["leakage_head" in k for k in self.known if "leakage_resistance" in k]
+        if not any(has_own):
+            return self._quantity("initial_head")
+        if all(has_own):
+            return self.given.head("leakage_head")
+        lacks = self.given.by_layer(["leakage_head" not in known for known in self.known])
+        return self.given.head("leakage_head") + self.given.in_cells(lacks) * self._quantity(
+            "initial_head"
+        )

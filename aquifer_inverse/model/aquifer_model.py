@@ -8,19 +8,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from aquifer_inverse.model.aquifer import Aquifer
 from aquifer_inverse.model.method import Method
-from aquifer_inverse.model.parameters import spread_of
-from aquifer_inverse.model.sensors import Observation, Sensors
+from aquifer_inverse.model.observation import Observation, conductance_rows
+from aquifer_inverse.model.parameters import rows_of
+from aquifer_inverse.model.sensors import Sensors
 from aquifer_inverse.model.series.matrices import Matrices
 from aquifer_inverse.model.series.method import SeriesMethod
 from aquifer_inverse.model.site import Site
 from aquifer_inverse.model.stepping import SteppingMethod
+from aquifer_inverse.model.sublayers import fitted_to
 from geobayes import Evolution, Gaussian, Layout, Linearization, Part, Stream
 from geobayes.arrays import Array
 from geobayes.model import SparseJacobian
-from geobayes.parallel.layout import own_slice
+from geobayes.parallel.layout import own_slice, slice_bounds, sum_over
+from geobayes.parallel.prolongation import Prolongation
 
 
 class AquiferModel(Evolution):
@@ -33,11 +37,15 @@ class AquiferModel(Evolution):
     Args:
         site: The aquifer, with its mesh, wells and boundaries.
         sensors: Where and when it is read.
-        layout: The prior's. A part is "log_" and a property's name, or "recharge", "initial_head"
-            or "leakage_head". With "_change" after it, it is a departure from the site's value.
+        layout: The prior's. A part is "log_" and a property's name, or "recharge", "evaporation",
+            "initial_head" or "leakage_head". With "[NAME]" after it, it is one layer's. With
+            "_change" after that, it is a departure from the site's value. "skin" and
+            "log_casing_radius" have a value for each well with a radius, and "log_conductance" for
+            each river and drain.
         fast_path: False takes steps in time, even where the series would do.
         typical: Parameters to fit those steps to, such as the prior's mean. With none, they are
-            fitted to zeros, and to diffusion at any diffusivity.
+            fitted to zeros, and to diffusion at any diffusivity. A true water table or a drain
+            needs none: its steps follow from the schedules and the readings.
 
     Attributes:
         has_fast_path: Whether the series are used.
@@ -52,22 +60,26 @@ class AquiferModel(Evolution):
         fast_path: bool = True,
         typical: Array | None = None,
     ) -> None:
+        sensors.check_values(site)
+        site = fitted_to(site, sensors, layout.columns)
         self.layout, self.aquifer, self._typical = layout, Aquifer(site, layout), typical
+        self._is_planned = fast_path and not (site.is_linear or site.terms)
         self._matrices = Matrices.of(self.aquifer) if fast_path else None
         self.has_fast_path = self._matrices is not None
-        self.is_sparse = site.steady and not self.aquifer.has_uncertain_far_field
         self._observe(sensors)
 
     def observing(self, sensors: Sensors) -> AquiferModel:
         """The same aquifer, read by these other `sensors`. The two share matrices and solvers."""
-        if sensors is self._sensors:
+        if sensors is self.sensors:
             return self
         other = copy.copy(self)
         other._observe(sensors)
         return other
 
     def predict(self, parameters: Array) -> Array:
-        return self.method.predict(parameters) + self.observation.offsets
+        return self._factors(parameters) * (
+            self.method.predict(parameters) + self.observation.offsets
+        )
 
     def linearize(self, parameters: Array) -> Linearization:
         inner, parameters = self.method.linearize(parameters), parameters.copy()
@@ -79,7 +91,14 @@ class AquiferModel(Evolution):
             return of_residual()
 
         value = inner.value + self.observation.offsets
-        return replace(inner, value=value, matrices=matrices if self.is_sparse else None)
+        if (rows := self._conductances) is None:
+            return replace(inner, value=value, matrices=matrices if self.is_sparse else None)
+        factors, comm = self._factors(parameters), self.layout.comm
+        return Linearization(
+            factors * value,
+            jvp=lambda block: factors * (inner.jvp(block) + value * sum_over(comm, block @ rows.T)),
+            vjp=lambda block: inner.vjp(factors * block) + (factors * value * block) @ rows,
+        )
 
     def initial_state(self, parameters: Array) -> Array:
         states = [self.method.initial_state(vector) for vector in parameters]
@@ -96,42 +115,55 @@ class AquiferModel(Evolution):
     ) -> tuple[Array, Array]:
         return self._advance(states, parameters, t0, self.times[data.stop - 1], data)
 
+    def heads(self, parameters: Array, times: Array) -> Array:
+        """At `times` that rise from 0, in d: the whole states, by time, run and dof."""
+        return self.whole_states(self.method.history(parameters, times)[0])
+
+    def whole_states(self, rows: Array) -> Array:
+        """Likewise, from `rows` of this rank's slices: one for each run at each time."""
+        size = self.aquifer.stack.size
+        whole = Layout([Part("head", size)], self.layout.comm).gather(rows)
+        return whole.reshape(-1, self.aquifer.run_count, size)
+
     def state_noise(self, field: Gaussian) -> Callable[[Stream, Sequence[int]], Array]:
         """Process noise on the head in each test, for `FilterSettings`.
 
         `field` is the law of what the head gains in a day, in m: one value, or one a vertex.
         """
-        site, comm = self.aquifer.site, self.layout.comm
-        dofs = np.arange(site.elements.size)[own_slice(site.elements.size, comm)]
-        part = replace(field.layout.parts[0], name="initial_head")
-        spread = spread_of(part, site, np.empty(0, int), dofs, comm)
-        is_free = ~self.aquifer.forcing.is_fixed[dofs]
+        stack, comm = self.aquifer.stack, self.layout.comm
+        site, part = stack.site, replace(field.layout.parts[0], name="initial_head")
+        first, *rest = map(stack.from_layer, range(len(site.layer_names)))
+        free = stack.ties @ sparse.diags_array(1.0 * ~self.aquifer.forcing.is_fixed)
+        rows = sparse.csr_array(free)[own_slice(stack.size, comm)] @ sum(rest, first)
+        rows = rows @ rows_of(part, site, np.arange(site.elements.size))
+        spread = Prolongation(rows, slice_bounds(part.size, comm.size), comm)
 
         def draw(stream: Stream, members: Sequence[int]) -> Array:
             runs = [
                 spread.apply(field.deviations(stream.child(f"run {run}"), members)) * (run > 0)
                 for run in self.method.carried
             ]
-            return np.hstack([noise * is_free for noise in runs])
+            return np.hstack(runs)
 
         return draw
 
     def _observe(self, sensors: Sensors) -> None:
         aquifer, site = self.aquifer, self.aquifer.site
-        self._sensors, self.observation = sensors, Observation.of(sensors, aquifer)
-        self.times, self.data_places, self.data_size = (
-            sensors.time,
-            sensors.places,
-            len(sensors.time),
-        )
+        self.sensors, self.observation = sensors, Observation.of(sensors, aquifer)
+        self.times, self.data_places = self.observation.times, sensors.places
+        self.data_size, self._conductances = len(self.times), conductance_rows(sensors, aquifer)
+        is_local = self._conductances is None and not (self.observation.integrals or site.radial)
+        self.is_sparse = site.steady and is_local and not aquifer.has_uncertain_far_field
         self._stepping = functools.cache(
-            functools.partial(SteppingMethod, aquifer, self.observation, self._typical)
+            functools.partial(
+                SteppingMethod, aquifer, self.observation, self._typical, self._is_planned
+            )
         )
         self.method: Method = (
             SeriesMethod(self._matrices, self.observation) if self._matrices else self._stepping()
         )
         names = ["head", *(f"change in test {test}" for test in site.tests)]
-        size, points = site.elements.size, site.elements.points
+        size, points = aquifer.stack.size, aquifer.stack.points
         parts = [Part(names[run], size, points) for run in self.method.carried]
         self.state_layout = Layout(parts, self.layout.comm)
 
@@ -144,4 +176,11 @@ class AquiferModel(Evolution):
             state = states[row].reshape(len(self.method.carried), -1)
             end, readings[row] = self.method.advance(state, vector, t0, t1, data)
             ends[row] = end.ravel()
-        return ends, readings + offsets
+            readings[row] = (readings[row] + offsets) * self._factors(vector)[data]
+        return ends, readings
+
+    def _factors(self, parameters: Array) -> Array:
+        """By which uncertain conductances multiply the data."""
+        if self._conductances is None:
+            return np.ones(self.data_size)
+        return np.exp(sum_over(self.layout.comm, self._conductances @ parameters))

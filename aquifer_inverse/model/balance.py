@@ -9,9 +9,8 @@ import numpy as np
 
 from aquifer_inverse.model.aquifer import Aquifer
 from aquifer_inverse.model.aquifer_model import AquiferModel
-from aquifer_inverse.model.site import WELLS
-from geobayes import Layout, Part
-from geobayes.arrays import Array
+from aquifer_inverse.model.stresses import WELLS
+from geobayes.arrays import Array, Mask
 
 MAX_SNAPSHOTS = 24
 
@@ -20,6 +19,7 @@ MAX_SNAPSHOTS = 24
 class History:
     """`heads` go by time, run and dof. The first time is the start, and the last the end."""
 
+    times: Array
     heads: Array
     budgets: dict[str, dict[str, float]]  # for each test: inflows in m^3, or m^3/d if steady
 
@@ -29,33 +29,47 @@ class History:
     ) -> History:
         """`pumping_only` leaves the background out of the budget, as an unbounded aquifer needs."""
         aquifer, site = model.aquifer, model.aquifer.site
-        # Drawdown peaks just before a rate changes.
-        turns = np.concatenate([[], *(pattern.times for pattern in aquifer.forcing.patterns)])
-        turns = np.unique(turns[(turns > 0) & (turns < end)])
-        times = np.concatenate([[0.0], turns[:: len(turns) // MAX_SNAPSHOTS + 1], [end]])
+        times = snapshot_times(aquifer, end)
         heads, moments = model.method.history(parameters, times)
-        heads = Layout([Part("head", site.elements.size)], model.layout.comm).gather(heads)
+        heads = model.whole_states(heads)
 
-        left_out = _budget(aquifer, 0, moments[0], end) if pumping_only else {}
+        def budget(run: int) -> dict[str, float]:
+            ends = heads[[0, -1]][:, sorted({0, run})].sum(axis=1)
+            return _budget(aquifer, run, moments[run], end, ends)
+
+        left_out = budget(0) if pumping_only else {}
         budgets = {}
         for run, test in enumerate(site.tests, 1):
-            inflows = _budget(aquifer, run, moments[run], end)
+            inflows = budget(run)
             budgets[test] = {name: flow - left_out.get(name, 0.0) for name, flow in inflows.items()}
             # Conduction only moves water about, unless its term has been given a source.
             if abs(budgets[test]["conduction"]) < 1e-6 * (1 + max(map(abs, inflows.values()))):
                 del budgets[test]["conduction"]
-        return cls(heads.reshape(len(times), aquifer.run_count, -1), budgets)
+        return cls(times, heads, budgets)
 
 
-def _budget(aquifer: Aquifer, run: int, moments: Iterator[float], end: float) -> dict[str, float]:
-    """The inflows by their cause, each from the residual's own term."""
-    spaces, terms = aquifer.spaces, [*aquifer.terms.items(), *aquifer.boundary_terms.items()]
-    at_dofs = {name: np.zeros(len(spaces.dofs.numbers)) for name, _ in terms}
+def snapshot_times(aquifer: Aquifer, end: float) -> Array:
+    """The start, the end, and some moments just before the forcing changes, when heads peak."""
+    turns = np.concatenate([[], *(pattern.times for pattern in aquifer.forcing.patterns)])
+    turns = np.unique(turns[(turns > 0) & (turns < end)])
+    return np.concatenate([[0.0], turns[:: len(turns) // MAX_SNAPSHOTS + 1], [end]])
+
+
+def _budget(
+    aquifer: Aquifer, run: int, moments: Iterator[float], end: float, ends: Array
+) -> dict[str, float]:
+    """The inflows by their cause, each from the residual's own term. `ends` are whole heads."""
+    spaces, numbers, stack = aquifer.spaces, aquifer.spaces.dofs.numbers, aquifer.stack
+    terms = [*aquifer.terms.items(), *((name, b.term) for name, b in aquifer.boundaries.items())]
+    at_dofs = {name: np.zeros(len(numbers)) for name, _ in terms}
     for weight in moments:
         for name, term in terms:
             at_dofs[name] -= weight * aquifer.assemble(term)
+    for sign, heads in zip((1, -1), ends, strict=True) if aquifer.content else ():
+        aquifer.head.x.array[:] = heads[numbers]
+        at_dofs["storage"] = at_dofs.get("storage", 0.0) + sign * aquifer.assemble(aquifer.content)
     if aquifer.site.steady:
-        at_dofs.pop("storage", None)
+        at_dofs = {name: q for name, q in at_dofs.items() if not name.startswith("storage")}
     for pattern in aquifer.forcing.patterns:
         if pattern.label == WELLS:
             days = 1.0 if aquifer.site.steady else end - np.clip(pattern.times, 0, end)
@@ -63,8 +77,13 @@ def _budget(aquifer: Aquifer, run: int, moments: Iterator[float], end: float) ->
             inflow = amount * spaces.own_share(pattern.load).toarray()[0]
             at_dofs[WELLS] = at_dofs.get(WELLS, 0.0) + inflow
 
+    def total(inflows: Array, chosen: Mask) -> float:
+        """Into these heads. What a tied dof takes, it gives to the heads that it is tied to."""
+        return spaces.mesh.comm.allreduce(float(inflows @ (stack.ties @ (1.0 * chosen))[numbers]))
+
+    totals = {name: total(inflows, stack.is_head) for name, inflows in at_dofs.items()}
     # A fixed head supplies whatever its own equations lack.
     lacking = -np.sum(list(at_dofs.values()), axis=0)
     for name, is_fixed in aquifer.forcing.fixed_dofs.items():
-        at_dofs[name] = at_dofs.get(name, 0.0) + lacking * is_fixed[spaces.dofs.numbers]
-    return {name: spaces.mesh.comm.allreduce(float(q.sum())) for name, q in at_dofs.items()}
+        totals[name] = totals.get(name, 0.0) + total(lacking, is_fixed)
+    return totals

@@ -101,16 +101,30 @@ class HeadElements:
 
     def at_points(self, points: Array) -> tuple[sparse.csr_array, Mask]:
         """A row of weights for each point; and which points lie outside, with empty rows."""
-        near = self._cells_near(points)
-        if len(near) == 0:
-            return sparse.csr_array((len(points), self.size)), np.ones(len(points), bool)
-        mesh = submesh(self.mesh, near).to_dolfinx(MPI.COMM_SELF)
-        found, cells, reference, outside = locate(mesh, points)
+        found, cells, reference, outside = self._locate(points)
         element = basix.create_element(basix.ElementFamily.P, basix.CellType.triangle, self.degree)
-        weights = element.tabulate(0, reference)[0, :, :, 0]
-        dofs = self.cell_dofs[near[mesh.topology.original_cell_index[cells]]]
+        weights, dofs = element.tabulate(0, reference)[0, :, :, 0], self.cell_dofs[cells]
         entries = (weights.ravel(), (found.repeat(dofs.shape[1]), dofs.ravel()))
         return sparse.csr_array(entries, (len(points), self.size)), outside
+
+    def cells_at(self, points: Array) -> Indices:
+        """The cell that holds each point, or -1."""
+        (found, cells, _, _), result = self._locate(points), np.full(len(points), -1)
+        result[found] = cells
+        return result
+
+    def cell_sizes(self, cells: Indices) -> Array:
+        """In m."""
+        return np.sqrt(2 * self.mesh.measures(self.mesh.cells[cells]))
+
+    def _locate(self, points: Array) -> tuple[Indices, Indices, Array, Mask]:
+        """As `locate`, with our numbers of cells."""
+        near = self._cells_near(points)
+        if len(near) == 0:
+            return near, near, np.empty((0, 2)), np.ones(len(points), bool)
+        mesh = submesh(self.mesh, near).to_dolfinx(MPI.COMM_SELF)
+        found, cells, reference, outside = locate(mesh, points)
+        return found, near[mesh.topology.original_cell_index[cells]], reference, outside
 
     def _cells_near(self, points: Array) -> Indices:
         """Those that may hold a point. Searching these alone spares a DOLFINx mesh of them all."""

@@ -1,4 +1,4 @@
-"""Wells and boundaries, as fixed patterns in space that are switched in time.
+"""Wells, boundaries and weather, as fixed patterns in space that are switched in time.
 
 The head is a sum of runs. Run 0 is the background, without pumping. Run 1 + i is the change that
 pumping makes in test i: minus its drawdown.
@@ -6,28 +6,36 @@ pumping makes in test i: minus its drawdown.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from aquifer_inverse.model.site import FAR_FIELD, WELLS, Site, changes
+from aquifer_inverse.model.stack import Stack
+from aquifer_inverse.model.stresses import FAR_FIELD, WELLS, Schedule, changes
 from geobayes.arrays import Array, Indices, Mask
+from geobayes.parallel.prolongation import selection
 
 FOR_EVER = -np.inf
+SLUG = "slug"
+
+
+def weather_drive(quantity: str) -> str:
+    return f"{quantity} in time"
 
 
 @dataclass(frozen=True)
 class Pattern:
     """From each of `times` on, `sizes` times more of it acts, in each of `runs`."""
 
-    label: str  # its line in the water budget
+    label: str  # its line in the water budget, or the name of its drive
     load: sparse.csr_array  # one row: the inflow at each dof
-    lift: sparse.csr_array  # one row: the rise of each fixed head
+    lift: sparse.csr_array  # one row: the jump of each fixed head, or of a well's level
     times: Array
     sizes: Array
     runs: tuple[int, ...]
+    is_drive: bool = False  # whether it acts through a Constant of the residual instead
+    is_weather: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,36 +45,44 @@ class Forcing:
     fixed_dofs: dict[str, Mask]  # of each fixed-head boundary
 
     @classmethod
-    def of(cls, site: Site, loads: Mapping[str, sparse.csr_array]) -> Forcing:
-        """`loads` holds the inflow that a value of 1 drives, for each boundary but fixed heads."""
-        elements, patterns, fixed_dofs = site.elements, [], {}
-        nothing = sparse.csr_array((1, elements.size))
-        is_fixed = np.zeros(elements.size, bool)
+    def of(cls, stack: Stack, holds_far_field: bool) -> Forcing:
+        site, patterns, fixed_dofs = stack.site, [], {}
+        nothing, is_fixed = sparse.csr_array((1, stack.size)), np.zeros(stack.size, bool)
 
-        def on(edges: Indices) -> Mask:
-            return np.bincount(elements.dofs_on(edges), minlength=elements.size) > 0
+        def on(sheets: Indices, dofs: Indices) -> Mask:
+            return np.bincount(stack.dofs_in(sheets, dofs), minlength=stack.size) > 0
+
+        def add_background(
+            label: str, lift: sparse.csr_array, value: Schedule, **kind: bool
+        ) -> None:
+            """Its first value has held for ever."""
+            times, sizes = changes(value, earliest=FOR_EVER)
+            patterns.append(
+                Pattern(label, nothing, lift, np.array([FOR_EVER]), sizes[:1], (0,), **kind)
+            )
+            patterns.append(Pattern(label, nothing, lift, times[1:], sizes[1:], (0,), **kind))
 
         for boundary in site.boundaries:
-            load, lift = loads.get(boundary.name, nothing), nothing
-            if boundary.kind == "head":
+            lift = nothing
+            if boundary.is_fixed:
+                sheets = stack.sheets_of(site.layers_of(boundary))
                 # Where two fixed heads meet, the first one named holds.
-                fixed_dofs[boundary.name] = own = on(boundary.edges) & ~is_fixed
-                is_fixed |= own
-                lift = sparse.csr_array(
-                    [own * (1.0 if boundary.profile is None else boundary.profile)]
-                )
-            times, sizes = changes(boundary.value)
-            patterns.append(
-                Pattern(boundary.name, load, lift, np.array([FOR_EVER]), sizes[:1], (0,))
+                own = on(sheets, site.elements.dofs_on(boundary.edges)) & ~is_fixed
+                fixed_dofs[boundary.name], is_fixed = own, is_fixed | own
+                profile = 1.0 if boundary.profile is None else boundary.profile
+                lift = sparse.csr_array([stack.ties @ (own * np.resize(profile, stack.size))])
+            add_background(boundary.name, lift, boundary.value, is_drive=not boundary.is_fixed)
+        for name, schedule in site.weather.items():
+            add_background(weather_drive(name), nothing, schedule, is_drive=True, is_weather=True)
+        if len(site.far_edges) and holds_far_field:
+            rim = (
+                site.radial.starts[1:] - 1 if site.radial else site.elements.dofs_on(site.far_edges)
             )
-            patterns.append(Pattern(boundary.name, load, lift, times[1:], sizes[1:], (0,)))
-        if len(site.far_edges):
-            fixed_dofs[FAR_FIELD] = far = on(site.far_edges)
+            fixed_dofs[FAR_FIELD] = far = on(stack.sheets, rim) & ~is_fixed
             is_fixed |= far
 
-        at_wells = site.at_wells
         for i, well in enumerate(site.wells):
-            (times, sizes), sink = changes(well.rate), -at_wells[[i]]
+            (times, sizes), sink = changes(well.rate), -stack.at_wells[[i]]
             if well.before_start:
                 patterns.append(
                     Pattern(WELLS, sink, nothing, np.array([FOR_EVER]), sizes[:1], (0,))
@@ -76,4 +92,10 @@ class Forcing:
             patterns.append(
                 Pattern(WELLS, sink, nothing, times + (FOR_EVER if site.steady else 0), sizes, runs)
             )
+            if well.slug:
+                level = selection(np.array([stack.level_dofs[i]]), stack.size) @ stack.ties.T
+                slug = np.array([well.slug], float)
+                patterns.append(
+                    Pattern(SLUG, nothing, sparse.csr_array(level), np.zeros(1), slug, runs)
+                )
         return cls([pattern for pattern in patterns if pattern.sizes.any()], is_fixed, fixed_dofs)

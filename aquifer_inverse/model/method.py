@@ -12,7 +12,7 @@ class Method(ABC):
     """For one vector of parameters at a time.
 
     A state has a row for each of the `carried` runs (see `forcing`), with this rank's slice of the
-    site's dofs. Data leave out the offsets of their Observation.
+    stack's dofs. Data leave out the offsets of their Observation.
     """
 
     aquifer: Aquifer

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 
-from aquifer_inverse.model.aquifer import Aquifer
 from aquifer_inverse.model.arguments import finite_numbers
-from aquifer_inverse.model.site import Site, Well, changes
+from aquifer_inverse.model.site import Site
+from aquifer_inverse.model.stresses import Well
 from geobayes import InputError
 from geobayes.arrays import Array, Indices, Mask
+from geobayes.errors import blaming
 
 # With no radius given, a reading this near a pumping well's centre is taken to be inside it, in m.
 INSIDE_A_WELL = 0.01
-_ANGLES, _RINGS = 16, 4
+
+
+@dataclass(frozen=True)
+class Spots:
+    """The distinct places at which heads are read."""
+
+    centres: Array
+    radii: Array  # of a patch, or of the wall of the well that it is at; 0 for a point
+    wells: Indices  # the number of that well, or -1
+    is_in_well: Mask  # whether it is open to the same water as that well
+    openings: Array  # see `Strata.opening`
 
 
 @dataclass(frozen=True)
@@ -27,10 +38,13 @@ class Sensors:
     Attributes:
         places: A row of x and y for each datum, in m.
         time: Of each, in d. A filter needs them in order.
-        is_drawdown: Whether it is a drawdown, and not a head.
+        is_drawdown: Whether it is a drawdown, and not a head. Or, for a flow, whether it is the
+            depletion: the change that pumping makes.
         test: The name of its pumping test.
         patch_radius: In m. The datum is the mean over this disc; 0 for a point.
         river: The number of the boundary whose flow into the aquifer it is; -1 for a head.
+        layer: The name of the one that it is read in, or "".
+        screen: A row of two depths in m, as a Well's; or NaN. They may be the same.
         describe: Names a datum in errors, from its number.
     """
 
@@ -40,6 +54,8 @@ class Sensors:
     test: NDArray[np.str_]
     patch_radius: Array
     river: Indices
+    layer: NDArray[np.str_]
+    screen: Array
     describe: Callable[[int], str] = "Datum {}".format
 
     @classmethod
@@ -53,15 +69,20 @@ class Sensors:
         test: ArrayLike = "",
         patch_radius: ArrayLike = 0.0,
         river: ArrayLike = -1,
+        layer: ArrayLike = "",
+        screen_top: ArrayLike = np.nan,
+        screen_bottom: ArrayLike = np.nan,
     ) -> Sensors:
         """From arrays that broadcast together.
 
         Args:
             x, y, time: In m and d. A column of times reads every place at every time.
-            drawdown, test, patch_radius, river: As the attributes.
+            drawdown, test, patch_radius, river, layer: As the attributes.
+            screen_top, screen_bottom: The columns of `screen`.
         """
         given = {"x": x, "y": y, "time": time, "drawdown": drawdown, "test": test}
-        given |= {"patch_radius": patch_radius, "river": river}
+        given |= {"patch_radius": patch_radius, "river": river, "layer": layer}
+        given |= {"screen_top": screen_top, "screen_bottom": screen_bottom}
         arrays = {name: np.asarray(values) for name, values in given.items()}
         try:
             columns = np.broadcast_arrays(*arrays.values())
@@ -73,7 +94,9 @@ class Sensors:
             ) from None
         if not np.isin(arrays["drawdown"], (0, 1)).all():
             raise InputError("Sensors: drawdown says which data are drawdowns. Give True or False.")
-        xs, ys, times, is_drawdown, tests, radii, rivers = (column.ravel() for column in columns)
+        xs, ys, times, is_drawdown, tests, radii, rivers, layers, *screen = (
+            column.ravel() for column in columns
+        )
         return cls(
             np.column_stack([xs, ys]).astype(float),
             times.astype(float),
@@ -81,6 +104,8 @@ class Sensors:
             tests,
             radii.astype(float),
             rivers,
+            layers,
+            np.column_stack(screen).astype(float),
         )
 
     @classmethod
@@ -97,7 +122,7 @@ class Sensors:
     def take(self, data: Indices) -> Sensors:
         """These data, in this order. One may come several times."""
         columns = {name: getattr(self, name)[data] for name in self._columns()}
-        return Sensors(**columns, describe=lambda datum: self.describe(int(data[datum])))
+        return Sensors(**columns, describe=functools.partial(_of_taken, self.describe, data))
 
     @classmethod
     def _columns(cls) -> list[str]:
@@ -115,25 +140,24 @@ class Sensors:
                 "column named test, give one of the wells' tests: "
                 f"{', '.join(site.tests) or 'they have none'}."
             )
-        return np.column_stack(
-            [~self.is_drawdown, in_test * np.where(self.is_drawdown, -1.0, 1.0)[:, None]]
-        )
+        signs = np.where(self.is_drawdown & (self.river < 0), -1.0, 1.0)
+        return np.column_stack([~self.is_drawdown, in_test * signs[:, None]])
 
     def check(self, site: Site) -> None:
         """Refuses a datum that the site cannot give."""
         self.check_values(site)
         self.runs(site)
-        self.weights(site)
+        self.spots(site)
 
     def check_values(self, site: Site) -> None:
-        """The part of `check` that `runs` and `weights` do not do themselves."""
+        """The part of `check` that `runs` and `spots` do not do themselves."""
         count = len(self.time)
-        columns = self.time, self.is_drawdown, self.test, self.patch_radius, self.river
+        columns = self.time, self.is_drawdown, self.test, self.patch_radius, self.river, self.layer
         if np.shape(self.places) != (count, 2) or any(np.shape(c) != (count,) for c in columns):
             raise InputError("Sensors: the arrays differ in length. Make them with Sensors.of.")
         if count == 0:
             raise InputError("Sensors: there are none. Give at least one.")
-        rivers = [n for n, boundary in enumerate(site.boundaries) if boundary.kind == "river"]
+        rivers = [n for n, boundary in enumerate(site.boundaries) if boundary.kind != "flux"]
         is_flow = finite_numbers("Sensors: river", self.river) != -1
         faults = {
             "x and y must be finite": ~np.isfinite(self.places).all(axis=1),
@@ -141,11 +165,12 @@ class Sensors:
             "patch_radius must be finite, and 0 or more": (
                 ~np.isfinite(self.patch_radius) | (self.patch_radius < 0)
             ),
-            f"river must be -1, or a river's number among the site's boundaries: {rivers}": (
+            f"river must be -1, or the number of a river, a drain or a fixed head: {rivers}": (
                 is_flow & ~np.isin(self.river, rivers)
             ),
-            "a river's flow is no drawdown, and has no patch_radius": (
-                is_flow & (self.is_drawdown | (self.patch_radius > 0))
+            "a river's flow has no patch_radius": is_flow & (self.patch_radius > 0),
+            "a screen needs two depths, the shallower first": (
+                ~np.isnan(self.screen).all(axis=1) & ~(self.screen[:, 0] <= self.screen[:, 1])
             ),
         }
         for rule, is_wrong in faults.items():
@@ -153,92 +178,67 @@ class Sensors:
                 raise InputError(f"{self.describe(int(is_wrong.argmax()))}: {rule}. Correct it.")
 
     def inside(self, well: Well) -> Mask:
-        """The point readings that lie within a well that pumps in their test."""
+        """The point readings that lie within a well which pumps in their test, or stores water."""
         distance = np.linalg.norm(self.places - [well.x, well.y], axis=1)
-        pumps = (
-            (self.test == well.test) | (self.test == "") | (well.test is None) | well.before_start
-        )
+        always = well.test is None or well.before_start or well.casing is not None
         return (
-            pumps
+            ((self.test == well.test) | (self.test == "") | always)
             & (self.patch_radius == 0)
             & (self.river < 0)
             & (distance < (well.radius or INSIDE_A_WELL))
         )
 
-    def weights(self, site: Site) -> tuple[sparse.csr_array, Indices]:
-        """A row of weights on the dofs for each distinct site; and each datum's site."""
-        sites, first, site_of_datum = np.unique(
-            self._discs(site.wells), axis=0, return_index=True, return_inverse=True
-        )
-        centres, (radius, is_ring) = sites[:, :2], sites[:, 2:].T
-        # Rings of equal area, at Gauss points. A well is read on its wall, and a point on itself.
-        nodes, shares = np.polynomial.legendre.leggauss(_RINGS)
-        (wide,) = np.nonzero(radius)
-        radii = radius[wide, None] * np.where(is_ring[wide, None], 1.0, np.sqrt((nodes + 1) / 2))
-        turns = np.exp(
-            2j * np.pi * (np.arange(_ANGLES) + np.arange(_RINGS)[:, None] / _RINGS) / _ANGLES
-        )
-        offsets = radii[:, :, None] * turns
-        around = centres[wide, None, None] + np.stack([offsets.real, offsets.imag], axis=-1)
-        rows, outside = site.elements.at_points(np.vstack([centres, around.reshape(-1, 2)]))
-        if outside[: len(sites)].any():
-            datum = int(first[outside[: len(sites)]].min())
-            x, y = self.places[datum]
-            raise InputError(
-                f"{self.describe(datum)} at ({x:.10g}, {y:.10g}) is outside the domain. "
-                "Correct its x and y, or remove it."
-            )
-        # A disc that crosses the edge is read over its part within the domain.
-        owner = np.concatenate([np.arange(len(sites)), wide.repeat(_RINGS * _ANGLES)])
-        share = (
-            np.concatenate(
-                [np.where(radius, 1e-300, 1.0), np.tile(shares.repeat(_ANGLES), len(wide))]
-            )
-            * ~outside
-        )
-        means = sparse.csr_array(
-            (share / np.bincount(owner, share)[owner], (owner, np.arange(len(owner))))
-        )
-        return means @ rows, site_of_datum
+    def clearance(self, well: Well) -> float:
+        """The distance from a well to the nearest head that is read outside it, in m."""
+        distance = np.linalg.norm(self.places - [well.x, well.y], axis=1)
+        spans = np.maximum(distance, self.patch_radius / 2)[self.river < 0]
+        return float(spans[spans >= (well.radius or INSIDE_A_WELL)].min(initial=1e3))
 
-    def _discs(self, wells: Sequence[Well]) -> Array:
-        """Each datum's centre and radius, and whether it reads the rim alone."""
-        discs = np.column_stack([self.places, self.patch_radius, np.zeros(len(self.time))])
-        for well in wells:
+    def spots(self, site: Site) -> tuple[Spots, Indices]:
+        """The distinct ones, and that of each datum. A flow's is of no use."""
+        places, radii, wells = (
+            self.places.copy(),
+            self.patch_radius.copy(),
+            np.full(len(self.time), -1),
+        )
+        for number, well in enumerate(site.wells):
             if (inside := self.inside(well)).any():
                 if well.radius is None:
                     raise InputError(
                         f"{self.describe(int(inside.argmax()))} is inside well {well.name}, where "
                         "the head depends on the well's size. Give that well a radius."
                     )
-                discs[inside] = well.x, well.y, well.radius, 1.0
-        return discs
+                places[inside], radii[inside], wells[inside] = (well.x, well.y), well.radius, number
+        layers = np.unique(self.layer, return_inverse=True)[1]
+        columns = [places, radii, wells, layers, np.nan_to_num(self.screen, nan=-np.pi), self.river]
+        _, first, spot_of_datum = np.unique(
+            np.column_stack(columns), axis=0, return_index=True, return_inverse=True
+        )
+        cells = site.elements.cells_at(places[first])
+        if (is_outside := (cells < 0) & (self.river[first] < 0)).any():
+            datum = int(first[is_outside].min())
+            x, y = self.places[datum]
+            raise InputError(
+                f"{self.describe(datum)} at ({x:.10g}, {y:.10g}) is outside the domain. "
+                "Correct its x and y, or remove it."
+            )
+        wells, openings = wells[first], np.tile([0.0, 1.0], (len(first), 1))
+        of_wells = np.vstack([site.well_openings, [np.nan, np.nan]])[wells]
+        has_screen = ~np.isnan(self.screen[first, 0])
+        is_named = has_screen | (self.layer[first] != "")
+        must_say = (len(site.layer_names) > 1) & (wells < 0)
+        for row in np.flatnonzero((is_named | must_say) & (self.river[first] < 0)):
+            datum = int(first[row])
+            with blaming(self.describe(datum)):
+                screen = self.screen[datum] if has_screen[row] else None
+                openings[row] = site.strata.opening(cells[row], str(self.layer[datum]), screen)
+        overlap = np.minimum(openings, of_wells)[:, 1] - np.maximum(openings, of_wells)[:, 0]
+        is_in_well = (wells >= 0) & (
+            ~is_named | (overlap > 0) | ((overlap == 0) & (np.ptp(openings, axis=1) == 0))
+        )
+        openings[is_in_well] = of_wells[is_in_well]
+        return Spots(places[first], radii[first], wells, is_in_well, openings), spot_of_datum
 
 
-@dataclass(frozen=True)
-class Observation:
-    """datum = its row of `sites`, on its sum of the runs at its time, plus its offset."""
-
-    sites: sparse.csr_array  # weights on the site's dofs
-    site_of_datum: Indices
-    runs: Array  # the weight of each run in each datum: see `forcing`
-    times: Array
-    offsets: Array  # what no head gives: the flow that a river's stage drives
-
-    @classmethod
-    def of(cls, sensors: Sensors, aquifer: Aquifer) -> Observation:
-        site = aquifer.site
-        sensors.check_values(site)
-        sites, site_of_datum = sensors.weights(site)
-        offsets = np.zeros(len(sensors.time))
-        for number in np.unique(sensors.river[sensors.river >= 0]):
-            river, is_flow = site.boundaries[number], sensors.river == number
-            if not aquifer.is_linear_boundary(river.name):
-                raise InputError(f"{river.name}: its flow can be read only if its law is linear.")
-            site_of_datum[is_flow] = sites.shape[0]
-            by_head = aquifer.boundary_inflow(river.name, 1.0, 0.0)
-            sites = sparse.vstack([sites, by_head], format="csr")
-            times, sizes = changes(river.value)
-            stages = np.cumsum(sizes)[np.searchsorted(times[1:], sensors.time[is_flow])]
-            offsets[is_flow] = stages * aquifer.boundary_inflow(river.name, 0.0, 1.0).sum()
-        return cls(sites, site_of_datum, sensors.runs(site), sensors.time, offsets)
+def _of_taken(describe: Callable[[int], str], data: Indices, datum: int) -> str:
+    return describe(int(data[datum]))

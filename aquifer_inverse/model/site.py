@@ -1,116 +1,46 @@
-"""An aquifer as plain arrays: its properties, wells and boundaries."""
+"""An aquifer as plain arrays: its layers, their properties, and what drives it."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from aquifer_inverse import physics
-from aquifer_inverse.model.arguments import check_field, check_name, check_number, finite_numbers
+from aquifer_inverse.model.arguments import check_field, check_name
 from aquifer_inverse.model.elements import HeadElements
+from aquifer_inverse.model.radial import RadialElements
+from aquifer_inverse.model.strata import ELEVATIONS, Strata
+from aquifer_inverse.model.stresses import FAR_FIELD, WELLS, Boundary, Schedule, Well, changes
 from geobayes.arrays import Array, Indices
-from geobayes.errors import InputError
+from geobayes.errors import InputError, blaming
 
-# One value for all time; or pairs of a time, and the value from that time on.
-type Schedule = float | Sequence[Sequence[float]]
-type Kind = Literal["head", "flux", "river"]
-KINDS: tuple[Kind, ...] = ("head", "flux", "river")
-FAR_FIELD, WELLS = "far field", "wells"  # the budget's names for `far_edges`, and for all wells
-
-
-def changes(schedule: Schedule, key: str = "a schedule") -> tuple[Array, Array]:
-    """The times at which a schedule's value is set, and its change at each, from zero on."""
-    steps = finite_numbers(key, schedule)
-    if steps.ndim == 0:
-        steps = np.array([[0.0, steps]])
-    if steps.shape[1:] != (2,) or len(steps) == 0:
-        raise InputError(
-            f"{key}: has the shape {steps.shape}. Give a number, or [time, value] pairs."
-        )
-    times, values = steps.T
-    if times[0] < 0 or (np.diff(times) <= 0).any():
-        raise InputError(f"{key}'s times must rise, from 0 or later. Sort them, each once.")
-    return times, np.diff(values, prepend=0.0)
-
-
-def check_storage(known: Collection[str]) -> None:
-    if "specific_storage" in known and "specific_yield" in known:
-        raise InputError(
-            "specific_storage and specific_yield are both given, as values or as priors. Keep "
-            "specific_yield under a water table, and specific_storage otherwise."
-        )
+WEATHER = ("recharge", "evaporation")
+# A site's own values of these are its first layer's. Its other values serve every layer.
+FROM_ABOVE = (
+    *WEATHER,
+    "recharge_factor",
+    "evaporation_factor",
+    "leakage_resistance",
+    "leakage_head",
+)
 
 
 @dataclass(frozen=True)
-class Well:
-    """A point that extracts water.
+class Layer:
+    """One aquifer of several, in which water flows horizontally.
 
     Attributes:
-        name: For messages.
-        x, y: Its place, in m.
-        rate: What it extracts, in m^3/d. Or pairs of a time in d, and the rate from then on.
-        radius: In m. A sensor within it reads the head at its wall.
-        test: The one pumping test that it pumps in; None for all.
-        before_start: Whether it has pumped at its first rate for ever.
+        name: By which wells, sensors and parameters name it.
+        values: As a Site's, and in place of those. All layers but the first need a "resistance"
+            to the one above, in d.
     """
 
     name: str
-    x: float
-    y: float
-    rate: Schedule
-    radius: float | None = None
-    test: str | None = None
-    before_start: bool = False
-
-    def __post_init__(self) -> None:
-        key = f"well {self.name}"
-        check_number(f"{key}: x", self.x)
-        check_number(f"{key}: y", self.y)
-        changes(self.rate, f"{key}: rate")
-        if self.radius is not None:
-            check_number(f"{key}: radius", self.radius, positive=True)
-        if self.test is not None and not (isinstance(self.test, str) and self.test):
-            raise InputError(f"{key}: test is {self.test!r}. Give a name, or None for all tests.")
-        if self.before_start and self.test:
-            raise InputError(f"{key}: pumps before the start, and so in every test. Remove test.")
-
-
-@dataclass(frozen=True)
-class Boundary:
-    """A condition along edges of the mesh. Edges that have none let no water through.
-
-    Attributes:
-        name: Its line in the water budget.
-        edges: A pair of vertices in each row, such as one of a Domain's `edges`.
-        kind: "head", "flux" or "river".
-        value: The head or the river's stage in m, or the inward flux in m^2/d. Or pairs of a time
-            in d and a value; the first then holds from before the start.
-        conductance: Of a river's bed, in m/d: its flow for each metre of length and of head.
-        profile: A factor on the value, at each dof.
-    """
-
-    name: str
-    edges: Indices
-    kind: Kind
-    value: Schedule
-    conductance: float = 0.0
-    profile: Array | None = None
-
-    def __post_init__(self) -> None:
-        key = f"boundary {self.name}"
-        check_name(f"{key}: kind", self.kind, KINDS)
-        changes(self.value, f"{key}: value")
-        check_number(f"{key}: conductance", self.conductance, positive=self.kind == "river")
-        if self.conductance and self.kind != "river":
-            raise InputError(f'{key}: has a conductance. Remove it, or give the kind "river".')
-        if len(self.edges) == 0:
-            raise InputError(f"{key}: has no edges. Give it some, or remove it.")
+    values: Mapping[str, ArrayLike]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +51,7 @@ class Site:
         elements: The mesh, and the degree of the head.
         values: Properties, by cell or as numbers; and heads, by dof or as numbers. `physics` names
             them. One that has a prior needs no value. With no initial head, the aquifer starts in
-            balance.
+            balance. In place of "thickness" it may have "bottom", and perhaps "top", by cell.
         wells, boundaries: Its forcing.
         steady: Whether it is at its steady state, with the wells pumping.
         far_edges: Pairs of vertices that keep their initial head, as if the aquifer went on.
@@ -129,6 +59,17 @@ class Site:
         detail: Factors, by cell, on inferred properties: what a median has that nodes cannot hold.
         terms: Further terms of the flow equation, by their line in the water budget. One with the
             name of ours replaces it. See `physics`.
+        layers: From the top down, if there are several.
+        weather: "recharge" and "evaporation" in m/d, where they vary in time. Times may be negative.
+            The first value holds from before its time.
+        water_table: Whether the saturated thickness follows the head. By default it does where a
+            bottom is given.
+        rest_head: The water table at rest, by dof, if there is no initial head to give it.
+        sublayers: For each layer, where it is cut: shares of its thickness, from 0 at its top to 1.
+            By default the model chooses.
+        skin_reaches: By well's number: see `physics.past_the_wall`. Chosen with the sub-layers.
+        radial: Lines from the wells, on which a uniform and unbounded aquifer is solved instead.
+        fineness: A factor on the number of sub-layers and of steps in time that the model chooses.
     """
 
     elements: HeadElements
@@ -140,13 +81,28 @@ class Site:
     zones: Indices | None = None
     detail: Mapping[str, Array] = field(default_factory=dict)
     terms: Mapping[str, physics.Term] = field(default_factory=dict)
+    layers: Sequence[Layer] = ()
+    weather: Mapping[str, Schedule] = field(default_factory=dict)
+    water_table: bool | None = None
+    rest_head: Array | None = None
+    sublayers: Sequence[Array] | None = None
+    skin_reaches: Mapping[int, float] = field(default_factory=dict)
+    radial: RadialElements | None = None
+    fineness: float = 1.0
 
     def __post_init__(self) -> None:
         self._check_fields("values", self.values)
-        self._check_fields("detail", self.detail)
-        check_storage(self.values)
-        if np.asarray(self.values.get("specific_yield", 0.0)).max() > 1:
-            raise InputError("values['specific_yield']: is over 1. Give a fraction.")
+        self._check_fields("detail", {n.partition("[")[0]: v for n, v in self.detail.items()})
+        names = [layer.name.lower() for layer in self.layers]
+        for number, layer in enumerate(self.layers):
+            if not layer.name or layer.name.lower() in names[:number]:
+                raise InputError(f"layers[{number}]: give it a name of its own.")
+            self._check_fields(f"layer {layer.name}: values", layer.values)
+        for name, schedule in self.weather.items():
+            check_name("weather", name, WEATHER)
+            changes(schedule, f"weather[{name!r}]", -np.inf)
+            if self.steady or name in self.values_of(0):
+                raise InputError(f"weather[{name!r}]: needs a transient site with no other {name}.")
         if self.zones is not None:
             zones, count = np.asarray(self.zones), len(self.elements.mesh.cells)
             if zones.shape != (count,) or zones.dtype.kind not in "iu" or zones.min() < 0:
@@ -158,6 +114,54 @@ class Site:
             for key, schedule in schedules:
                 if len(changes(schedule)[0]) > 1:
                     raise InputError(f"{key}: a steady site has no schedule. Give one value.")
+            for well in (well for well in self.wells if well.slug):
+                raise InputError(f"well {well.name}: a steady site has no slug. Remove it.")
+
+    @property
+    def layer_names(self) -> list[str]:
+        """A site with no `layers` has one, with no name."""
+        return [layer.name for layer in self.layers] or [""]
+
+    def values_of(self, layer: int) -> dict[str, ArrayLike]:
+        """The layer's own, and those of the site's that serve it."""
+        own = self.layers[layer].values if self.layers else {}
+        return {n: v for n, v in self.values.items() if self.serves(n, layer)} | dict(own)
+
+    def serves(self, quantity: str, layer: int) -> bool:
+        """Whether the site's value or parameter is this layer's, if that has none of its own."""
+        if quantity == "specific_yield":  # with no elevations, lower layers stay confined
+            return layer == 0 or "bottom" in self.layers[layer].values
+        return layer > 0 if quantity == "resistance" else layer == 0 or quantity not in FROM_ABOVE
+
+    @property
+    def has_water_table(self) -> bool:
+        """Whether the saturated thickness follows the head."""
+        return "bottom" in self.values_of(0) if self.water_table is None else self.water_table
+
+    @property
+    def is_linear(self) -> bool:
+        """As far as our own terms go."""
+        return not (self.has_water_table or any(b.switches for b in self.boundaries))
+
+    @cached_property
+    def strata(self) -> Strata:
+        elements, layers = self.elements, [*map(self.values_of, range(len(self.layer_names)))]
+
+        def at_rest(values: Mapping[str, ArrayLike]) -> Array:
+            given = values.get("initial_head", self.highest_level)
+            heads = np.ravel(given if self.rest_head is None else self.rest_head)
+            return heads if len(heads) == 1 else heads[elements.cell_dofs].mean(axis=1)
+
+        return Strata.of(self.layer_names, layers, [*map(at_rest, layers)], elements.mesh)
+
+    @property
+    def highest_level(self) -> float:
+        """Of the boundaries and of the layer that leaks, at the start: a guess of the heads."""
+        levels = [
+            b.levels(self.elements.dofs_on(b.edges))[0] for b in self.boundaries if b.kind != "flux"
+        ]
+        levels.append(np.ravel(self.values_of(0).get("leakage_head", [])))
+        return float(max(np.concatenate(levels), default=0.0))
 
     @property
     def tests(self) -> list[str]:
@@ -170,29 +174,47 @@ class Site:
         return [*physics.PROPERTIES, *physics.own_quantities(self.terms)]
 
     @cached_property
-    def at_wells(self) -> sparse.csr_array:
-        """A row of weights on the dofs for each well. Refuses one that is outside the domain."""
-        places = np.array([[well.x, well.y] for well in self.wells]).reshape(-1, 2)
-        rows, outside = self.elements.at_points(places)
-        if outside.any():
-            well = self.wells[int(outside.argmax())]
+    def well_cells(self) -> Indices:
+        """The cell that holds each well. Refuses one that is outside the domain."""
+        cells = self.elements.cells_at(np.reshape([[w.x, w.y] for w in self.wells], (-1, 2)))
+        if (cells < 0).any():
+            well = self.wells[int(cells.argmin())]
             raise InputError(
                 f"well {well.name} at ({well.x:.10g}, {well.y:.10g}) is outside the domain. "
                 "Correct its x and y."
             )
-        return rows
+        return cells
+
+    @cached_property
+    def well_openings(self) -> Array:
+        """A row for each well: see `Strata.opening`."""
+        openings = np.empty((len(self.wells), 2))
+        for row, (well, cell) in enumerate(zip(self.wells, self.well_cells, strict=True)):
+            with blaming(f"well {well.name}"):
+                openings[row] = first, last = self.strata.opening(cell, well.layer, well.screen)
+                if well.radius is None and np.ceil(last) - np.floor(first) > 1:
+                    raise InputError("is open to several layers, so it needs a radius. Add one.")
+        return openings
+
+    def layers_of(self, boundary: Boundary) -> list[int]:
+        if boundary.layer is None:
+            return [0] if boundary.has_bed else list(range(len(self.layer_names)))
+        with blaming(f"boundary {boundary.name}"):
+            return [self.strata.number(boundary.layer)]
 
     def _check_fields(self, key: str, fields: Mapping[str, ArrayLike]) -> None:
         for name, given in fields.items():
-            check_name(key, name, (*self.properties, *physics.HEADS))
+            check_name(key, name, (*self.properties, *physics.HEADS, *ELEVATIONS))
             if name in physics.HEADS:
                 check_field(f"{key}[{name!r}]", given, self.elements.size, "dofs")
             else:
                 count, positive = (
                     len(self.elements.mesh.cells),
-                    name in physics.PROPERTIES and name != "recharge",
+                    name in physics.PROPERTIES and name not in physics.SIGNED,
                 )
                 check_field(f"{key}[{name!r}]", given, count, "cells", positive=positive)
+        if key != "detail" and np.asarray(fields.get("specific_yield", 0.0)).max() > 1:
+            raise InputError(f"{key}['specific_yield']: is over 1. Give a fraction.")
 
     def _check_boundaries(self) -> None:
         elements = self.elements
@@ -205,17 +227,32 @@ class Site:
             self._check_edges(f"{key}: edges", boundary.edges)
             if boundary.profile is not None:
                 check_field(f"{key}: profile", boundary.profile, elements.size, "dofs")
-            own = elements.edge_keys(boundary.edges)
+            if boundary.bottom is not None:
+                self._check_bed(key, boundary)
+            own, layers = elements.edge_keys(boundary.edges), set(self.layers_of(boundary))
             # A flux or a river would count twice there.
             if boundary.kind != "head" and len(np.unique(own)) < len(own):
                 raise InputError(f"{key}: has an edge twice. Give each once.")
             for other in earlier:
-                is_fixed = "head" in (boundary.kind, other.kind)
+                meets = not layers.isdisjoint(self.layers_of(other))
+                is_fixed = meets and "head" in (boundary.kind, other.kind)
                 if is_fixed and np.isin(own, elements.edge_keys(other.edges)).any():
                     raise InputError(
                         f"{key}: shares an edge with {other.name}, and a fixed head overrides all "
                         "else. Name that edge once."
                     )
+
+    def _check_bed(self, key: str, river: Boundary) -> None:
+        assert river.bottom is not None
+        check_field(f"{key}: bottom", river.bottom, self.elements.size, "dofs")
+        dofs = self.elements.dofs_on(river.edges)
+        bottom = np.broadcast_to(river.bottom, self.elements.size)[dofs]
+        if (depths := river.levels(dofs).min(axis=0) - bottom).min() < -1e-9:
+            x, y = self.elements.points[dofs[depths.argmin()]]
+            raise InputError(
+                f"{key}: its stage is {-depths.min():.3g} m below its bottom at ({x:.10g}, "
+                f"{y:.10g}). Correct one of them."
+            )
 
     def _check_edges(self, key: str, edges: Indices) -> None:
         if (

@@ -6,8 +6,10 @@ from mpi4py import MPI
 from scipy import sparse
 
 from geobayes.arrays import Array
-from geobayes.fem.dofs import PortableDofs
+from geobayes.fem.dofs import PortableDofs, global_dofs
 from geobayes.mesh.nodes import NodeMesh
+from geobayes.parallel.layout import sum_over
+from geobayes.parallel.prolongation import selection
 
 
 class Spaces:
@@ -26,6 +28,12 @@ class Spaces:
         share = rows[:, self.dofs.numbers[: self.dofs.owned]]
         share.resize(rows.shape[0], len(self.dofs.numbers))
         return share
+
+    def to_global_dofs(self) -> sparse.csr_array:
+        """Renumbers the columns of whole rows, from the site's numbers to DOLFINx's global ones."""
+        numbers, owned = np.zeros(self.dofs.size), slice(self.dofs.owned)
+        numbers[self.dofs.numbers[owned]] = global_dofs(self.heads)[owned]
+        return selection(sum_over(self.mesh.comm, numbers).astype(int), self.dofs.size)
 
     def summed(self, share: Array) -> sparse.csr_array:
         """The whole row, from each rank's share of a load."""

@@ -2,57 +2,59 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from aquifer_inverse.model.aquifer import Aquifer
-from aquifer_inverse.model.forcing import FOR_EVER
+from aquifer_inverse.model.forcing import FOR_EVER, Pattern
 from aquifer_inverse.model.method import Method
-from aquifer_inverse.model.sensors import Observation
-from aquifer_inverse.model.site import changes
+from aquifer_inverse.model.observation import Observation
+from aquifer_inverse.model.step_plan import StepPlan, anchors
 from geobayes import InputError, Linearization, SolveError
 from geobayes.arrays import Array
-from geobayes.fem import Constraints, Schedule, TransientProblem, time_steps
+from geobayes.fem import Schedule, TransientProblem, time_steps
 from geobayes.model import SparseJacobian
+from geobayes.parallel.prolongation import selection
 
 
 class SteppingMethod(Method):
     """Responses need not add up, so the background and each test are problems of their own.
 
-    All take the same steps, so that their errors cancel in a drawdown. Those are fitted to the
-    `typical` parameters or, with none, to zeros and to diffusion at any diffusivity.
+    All take the same steps, so that their errors cancel in a drawdown. If `is_planned`, those come
+    from `step_plan`. Otherwise they are fitted to the `typical` parameters or, with none, to zeros
+    and to diffusion at any diffusivity.
     """
 
-    def __init__(self, aquifer: Aquifer, observation: Observation, typical: Array | None) -> None:
-        self.aquifer, self._typical = aquifer, typical
+    def __init__(
+        self, aquifer: Aquifer, observation: Observation, typical: Array | None, is_planned: bool
+    ) -> None:
+        self.aquifer, self._observation, self._typical = aquifer, observation, typical
+        self._is_planned = is_planned and not aquifer.site.steady
         self.carried = np.arange(aquifer.run_count)
-        times = observation.times * (not aquifer.site.steady)
-        self._order = np.argsort(times, kind="stable")
-        sites = aquifer.spaces.own_share(observation.sites)[observation.site_of_datum[self._order]]
-        # The change that a test makes is its whole head less the background's.
-        weights = observation.runs[self._order]
-        weights[:, 0] -= weights[:, 1:].sum(axis=1)
-        observations = [sparse.diags_array(own) @ sites for own in weights.T]
-        self._problems = self._problems_of(observations, times[self._order])
-        self._read = [p for p, own in zip(self._problems, weights.T, strict=True) if own.any()]
+        # A balanced start takes in the weather from before time 0.
+        moments = np.concatenate([[0.0], *(p.times for p in aquifer.forcing.patterns)])
+        self._start = float(moments[moments > FOR_EVER].min()) if aquifer.starts_balanced else 0.0
 
     def predict(self, parameters: Array) -> Array:
-        return self._unsorted(sum(problem.predict(parameters) for problem in self._read))
+        problems, to_data = self._read
+        return to_data @ sum(problem.predict(parameters) for problem in problems)
 
     def linearize(self, parameters: Array) -> Linearization:
-        parts = [problem.linearize(parameters) for problem in self._read]
+        problems, to_data = self._read
+        parts = [problem.linearize(parameters) for problem in problems]
         each = [part.matrices for part in parts if part.matrices]  # none, unless it is steady
         return Linearization(
-            self._unsorted(sum(part.value for part in parts)),
-            jvp=lambda block: self._unsorted(sum(part.jvp(block) for part in parts)),
-            vjp=lambda block: np.sum([part.vjp(block[:, self._order]) for part in parts], axis=0),
-            matrices=(lambda: _summed([matrices() for matrices in each])) if each else None,
+            to_data @ sum(part.value for part in parts),
+            jvp=lambda block: sum(part.jvp(block) for part in parts) @ to_data.T,
+            vjp=lambda block: np.sum([part.vjp(block @ to_data) for part in parts], axis=0),
+            matrices=(lambda: _summed([make() for make in each]).then(to_data)) if each else None,
         )
 
     def initial_state(self, parameters: Array) -> Array:
-        return _as_runs(np.vstack([p.initial_state(parameters[None]) for p in self._problems]))
+        return _as_runs(self._at_time_zero(self._problems, parameters))
 
     def advance(
         self, state: Array, parameters: Array, t0: float, t1: float, data: slice
@@ -70,9 +72,9 @@ class SteppingMethod(Method):
     def history(self, parameters: Array, times: Array) -> tuple[Array, list[Iterator[float]]]:
         aquifer, block = self.aquifer, parameters[None]
         times = times * (not aquifer.site.steady)
-        nothing = sparse.csr_array((len(times), len(aquifer.head.x.array)))
-        problems = self._problems_of([nothing] * aquifer.run_count, times)
-        heads = [np.vstack([problem.initial_state(block) for problem in problems])]
+        unread = self._observation.take(np.zeros(len(times), int), times)
+        problems = self._problems_of(unread, is_read=False)
+        heads = [self._at_time_zero(problems, parameters)]
         for t0, t1 in itertools.pairwise(times):
             each = zip(problems, heads[-1], strict=True)
             heads.append(np.vstack([p.advance(head[None], block, t0, t1) for p, head in each]))
@@ -82,89 +84,143 @@ class SteppingMethod(Method):
             aquifer.rate.x.array[:] = 0.0
             yield 1.0
 
-        moments = [
-            steady_state(p) if aquifer.site.steady else p.stages(parameters, times[-1])
-            for p in problems
-        ]
+        def stages(problem: TransientProblem) -> Iterator[float]:
+            return (w for w in problem.stages(parameters, times[-1]) if aquifer.time.value > 0)
+
+        moments = [*map(steady_state if aquifer.site.steady else stages, problems)]
         return np.vstack([*map(_as_runs, heads)]), moments
 
-    def _unsorted(self, data: Array | float) -> Array:
-        return np.asarray(data)[..., np.argsort(self._order)]
+    @cached_property
+    def _problems(self) -> list[TransientProblem]:
+        """For a filter, whose data are in order of time."""
+        return self._problems_of(self._observation)
+
+    @cached_property
+    def _read(self) -> tuple[list[TransientProblem], sparse.csr_array]:
+        """The problems that some datum depends on, and the matrix from their data to ours."""
+        observation, site = self._observation, self.aquifer.site
+        times, which = np.unique(observation.times * (not site.steady), return_inverse=True)
+        to_data = selection(which, len(times))
+        if self._is_planned:
+            times, to_data = anchors(
+                self.aquifer.forcing.patterns, observation.times, site.fineness
+            )
+        # The problems read each series once at each time that it needs, in order of time.
+        kinds = np.column_stack([observation.site_of_datum, observation.runs])
+        _, first, series = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
+        entries = to_data.tocoo()
+        keys = entries.col.astype(int) * len(first) + series[entries.row]
+        needed, column = np.unique(keys, return_inverse=True)
+        read = observation.take(first[needed % len(first)], times[needed // len(first)])
+        is_felt = _of_whole_heads(read.runs).any(axis=0)
+        to_data = sparse.csr_array((entries.data, (entries.row, column)))
+        return self._problems_of(read, np.flatnonzero(is_felt).tolist()), to_data
+
+    def _at_time_zero(self, problems: Sequence[TransientProblem], parameters: Array) -> Array:
+        block = parameters[None]
+        states = [problem.initial_state(block) for problem in problems]
+        if self._start < 0:
+            each = zip(problems, states, strict=True)
+            states = [problem.advance(state, block, self._start, 0.0) for problem, state in each]
+        return np.vstack(states)
 
     def _problems_of(
-        self, observations: list[sparse.csr_array], times: Array
+        self, observation: Observation, runs: Sequence[int] | None = None, *, is_read: bool = True
     ) -> list[TransientProblem]:
-        problems = [self._problem(run, rows, times) for run, rows in enumerate(observations)]
-        if self._typical is not None or self.aquifer.layout.size == 0:
+        aquifer, patterns = self.aquifer, self.aquifer.forcing.patterns
+        times = observation.times * (not aquifer.site.steady)
+        steps = [np.empty(0)] * aquifer.site.steady
+        if self._is_planned:
+            is_at_rest = aquifer.starts_balanced
+            plan = StepPlan.of(patterns, self._start, times, aquifer.site.fineness, is_at_rest)
+            patterns, steps = plan.patterns, [plan.steps]
+        weights = _of_whole_heads(observation.runs) * is_read
+        problems = [
+            self._problem(run, observation, weights[:, run], patterns, *steps)
+            for run in (range(aquifer.run_count) if runs is None else runs)
+        ]
+        if steps:
+            return problems
+        if self._typical is not None or aquifer.layout.size == 0:
             steps = [problem.steps for problem in problems]
         else:
-            jumps = np.concatenate([[], *(p.times for p in self.aquifer.forcing.patterns)])
-            steps = [time_steps.divided(time_steps.growing_steps(0.0, times, jumps), 4)]
+            jumps = np.concatenate([[], *(pattern.times for pattern in patterns)])
+            steps = [time_steps.divided(time_steps.growing_steps(self._start, times, jumps), 4)]
             with contextlib.suppress(SolveError):  # zeros may be no aquifer that has a solution
                 steps += [problem.steps for problem in problems]
         for problem in problems:
-            problem.steps = np.unique(np.concatenate(steps))
+            problem.steps = np.unique(np.concatenate([[0.0], *steps]))
         return problems
 
-    def _problem(self, run: int, observation: sparse.csr_array, times: Array) -> TransientProblem:
+    def _problem(
+        self,
+        run: int,
+        observation: Observation,
+        weights: Array,
+        patterns: Sequence[Pattern],
+        steps: Array | None = None,
+    ) -> TransientProblem:
+        """`weights` are those of this run's whole head in each datum."""
         aquifer = self.aquifer
+        if aquifer.has_uncertain_far_field:
+            raise InputError(
+                "initial_head: can be uncertain in a steady and unbounded aquifer only if its "
+                "equation is linear. Give the aquifer an outline, or the initial head a value."
+            )
         aquifer.assign(np.zeros(aquifer.layout.local_size))
+        sites = aquifer.spaces.own_share(observation.sites)[observation.site_of_datum]
         return TransientProblem(
             aquifer.residual,
             aquifer.head,
             aquifer.rate,
             aquifer.parameters,
-            observation,
-            times,
-            self._constraints(),
-            initial=self._level_head() if aquifer.starts_balanced else aquifer.initial_head,
+            sparse.csr_array(sparse.diags_array(weights) @ sites),
+            observation.times * (not aquifer.site.steady),
+            # The far field keeps its initial head. Schedules give the other fixed heads.
+            aquifer.constraints(aquifer.start.x.array),
+            initial=self._first_guess() if aquifer.starts_balanced else aquifer.start,
             balanced=aquifer.starts_balanced,
+            start=self._start,
             time=aquifer.time,
-            schedules=list(self._schedules(run)),
+            schedules=list(self._schedules(run, patterns)),
             typical=self._typical,
-            steps=[] if aquifer.site.steady else None,
+            steps=steps,
+            content=aquifer.content,
+            integrals=[
+                (aquifer.boundaries[name].inflow, weights * (observation.site_of_datum == number))
+                for name, number in observation.integrals.items()
+            ],
         )
 
-    def _constraints(self) -> Constraints:
-        """The far field keeps its initial head. Schedules give the other fixed heads."""
-        aquifer, numbers = self.aquifer, self.aquifer.spaces.dofs.numbers
-        if aquifer.has_uncertain_far_field:
-            raise InputError(
-                "initial_head: can be uncertain in an unbounded aquifer only if its equation is "
-                "linear. Give the aquifer an outline, or the initial head a value."
-            )
-        (dofs,) = np.nonzero(aquifer.forcing.is_fixed[numbers])
-        heads = aquifer.initial_head.x.array * aquifer.takes_initial_head
-        return Constraints(aquifer.spaces.heads).fix(dofs, heads[dofs])
+    def _first_guess(self) -> Array | float:
+        """Where the search for a balance begins. A low head may leave no water to flow."""
+        site = self.aquifer.site
+        if "initial_head" in site.values_of(0):
+            return self.aquifer.start.x.array
+        surface = np.nanmax(site.strata.surface[0]) if site.has_water_table else -np.inf
+        return max(site.highest_level, float(surface)) + 0.1 * (not site.is_linear)
 
-    def _level_head(self) -> Array | float:
-        """Where the search for a balance begins: a head of zero may leave no water to flow."""
-        aquifer = self.aquifer
-        levels = [
-            changes(b.value)[1][0] * float(np.max(1.0 if b.profile is None else b.profile))
-            for b in aquifer.site.boundaries
-            if b.kind != "flux"
-        ]
-        if levels and "initial_head" not in aquifer.site.values:
-            return max(levels)
-        return aquifer.initial_head.x.array
-
-    def _schedules(self, run: int) -> Iterator[Schedule]:
+    def _schedules(self, run: int, patterns: Sequence[Pattern]) -> Iterator[Schedule]:
         aquifer, spaces = self.aquifer, self.aquifer.spaces
-        for pattern in aquifer.forcing.patterns:
+        for pattern in patterns:
             if {0, run}.isdisjoint(pattern.runs):
                 continue
             steps = pattern.times, np.cumsum(pattern.sizes)
-            if pattern.label in aquifer.boundary_values:
-                yield Schedule(aquifer.boundary_values[pattern.label], *steps)
+            if pattern.is_drive:
+                yield Schedule(aquifer.drives[pattern.label], *steps)
             elif pattern.lift.nnz:
                 lift = pattern.lift[:, spaces.dofs.numbers]
-                yield Schedule("fixed", *steps, lift.indices, lift.data)
+                yield Schedule("jump", *steps, lift.indices, lift.data)
             else:
                 load = spaces.own_share(pattern.load)
                 yield Schedule("load", *steps, load.indices, load.data)
-        for value in aquifer.boundary_values.values():  # one that is always zero has no pattern
+        for value in aquifer.drives.values():  # one that is always zero has no pattern
             yield Schedule(value, [FOR_EVER], [0.0])
+
+
+def _of_whole_heads(weights: Array) -> Array:
+    """From weights on the runs. The change that a test makes is its whole head less the first's."""
+    return np.column_stack([weights[:, 0] - weights[:, 1:].sum(axis=1), weights[:, 1:]])
 
 
 def _summed(runs: list[SparseJacobian]) -> SparseJacobian:

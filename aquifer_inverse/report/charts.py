@@ -4,24 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aquifer_inverse.case.readings import QUANTITIES
-from aquifer_inverse.case.survey import Survey
-from aquifer_inverse.model.parameters import quantity_of
+from aquifer_inverse.model.parameters import Meaning
 from aquifer_inverse.model.site import Site
-from geobayes.arrays import Array, Indices
-from geobayes.io.text import shorten
+from geobayes.arrays import Array
 from geobayes.report.output import Chart
-from geobayes.report.plots import BLUE, RED, band, legend, readings
+from geobayes.report.plots import RED
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MAX_HYDROGRAPHS = 16
 _DRAWN_AT_ONCE = 100_000
 _UNITS = {
     "conductivity": "m/d",
@@ -29,6 +25,12 @@ _UNITS = {
     "specific_yield": "",
     "leakage_resistance": "d",
     "recharge": "m/d",
+    "recharge_factor": "",
+    "evaporation_factor": "",
+    "anisotropy": "",
+    "resistance": "d",
+    "skin": "",
+    "conductance": "m/d",
 }
 
 
@@ -43,7 +45,8 @@ class Map:
     unbounded: bool
 
     def parameter(self, name: str, mean: Array, sd: Array) -> Chart:
-        quantity = quantity_of(name)
+        meaning = Meaning.of(name)
+        quantity = meaning.quantity
         label = "K" if quantity == "conductivity" else quantity.replace("_", " ")
         scale = 1.0
         if name.startswith("log_"):
@@ -54,7 +57,7 @@ class Map:
             f"sd of {label}": (sd * scale, "magma_r"),
         }
         return self._chart(
-            quantity.replace("_", " ").capitalize(),
+            quantity.replace("_", " ").capitalize() + f" of {meaning.layer}" * bool(meaning.layer),
             "The estimate, and its standard deviation.",
             panels,
         )
@@ -137,96 +140,3 @@ class Map:
         )
         for well in self.site.wells:
             axes.plot(well.x, well.y, "v", color=RED, mec="white", ms=7)
-
-
-def hydrographs(survey: Survey, table: Mapping[str, Any]) -> Chart:
-    """`table` is that of predicted.csv."""
-    source, rows = survey.readings.table, survey.rows
-    keys = np.rec.fromarrays([rows.test, source.text("site")[survey.placed], *rows.places.T])
-    distinct, which = np.unique(keys, return_inverse=True)
-    observed = {
-        name: source.numbers(name) for name in QUANTITIES if name in survey.readings.quantity
-    }
-    shown = (
-        list(observed)
-        or [name for name in QUANTITIES if name in source]
-        or ["drawdown" if np.nanmax(np.abs(table["predicted_drawdown"])) else "head"]
-    )
-    if len(np.unique(rows.time)) == 1:
-        return _by_sensor(table, observed, shown)
-    series = [(number, name) for number in range(len(distinct)) for name in shown]
-    if observed:
-        series = [
-            (n, name)
-            for n, name in series
-            if not np.isnan(observed[name][survey.placed[which == n]]).all()
-        ]
-    chosen = [
-        series[i]
-        for i in np.unique(np.linspace(0, len(series) - 1, MAX_HYDROGRAPHS).round().astype(int))
-    ]
-    columns = min(len(chosen), 4 if len(chosen) > 6 else 3 if len(chosen) != 4 else 2)
-    lines = -(-len(chosen) // columns)
-
-    def draw(figure: Figure) -> None:
-        for place, (number, name) in enumerate(chosen, 1):
-            axes = figure.add_subplot(lines, columns, place)
-            (test, label, x, y) = distinct[number]
-            time = rows.time[which == number]
-            _curve(axes, time, survey.placed[which == number], name, table, observed)
-            title = shorten(label or f"({x:.8g}, {y:.8g})", 24) + (
-                f", test {shorten(test, 12)}" if test else ""
-            )
-            axes.set_title(title, fontsize=9, parse_math=False)
-            axes.set(xscale="log" if time[-1] > 50 * time[0] > 0 else "linear")
-            axes.minorticks_off()
-            axes.set(
-                xlabel="time, d" * (place > len(chosen) - columns),
-                ylabel=f"{name}, m" * (len(shown) > 1 or place % columns == 1 % columns),
-            )
-
-    caption = (
-        "Dots are readings, and crosses outliers. Lines are the model; after an inversion, with "
-        "what the data say of its errors, and ±2 sd."
-    )
-    return Chart(
-        "Hydrographs",
-        caption + f" {len(chosen)} of {len(series)} are shown." * (len(chosen) < len(series)),
-        draw,
-        0.6 + (1.7 if lines > 1 else 2.4) * lines,
-    )
-
-
-def _by_sensor(table: Mapping[str, Any], observed: Mapping[str, Array], shown: list[str]) -> Chart:
-    def draw(figure: Figure) -> None:
-        for place, name in enumerate(shown, 1):
-            axes = figure.add_subplot(1, len(shown), place)
-            order = np.argsort(table[f"predicted_{name}"])
-            _curve(axes, np.linspace(1, len(order), len(order)), order, name, table, observed)
-            axes.set(
-                xlabel="sensors, from the lowest prediction to the highest", ylabel=f"{name}, m"
-            )
-            legend(axes)
-
-    return Chart("Data and fit", "The band, if any, is the model's ±2 sd, without noise.", draw)
-
-
-def _curve(
-    axes: Axes,
-    x: Array,
-    rows: Indices,
-    name: str,
-    table: Mapping[str, Any],
-    observed: Mapping[str, Array],
-) -> None:
-    predicted = table[f"predicted_{name}"][rows]
-    if f"predicted_{name}_sd" in table:
-        reach = 2 * table[f"predicted_{name}_sd"][rows]
-        band(axes, x, predicted, predicted - reach, predicted + reach, "model")
-    else:
-        axes.plot(x, predicted, color=BLUE, label="model", marker="_" if len(x) == 1 else "")
-    if name in observed:
-        is_outlier = (
-            np.take(table["outlier"], rows) == "1" if "predictive_sd_" + name in table else None
-        )
-        readings(axes, x, observed[name][rows], is_outlier)

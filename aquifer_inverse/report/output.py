@@ -6,37 +6,56 @@ from typing import Any
 
 import numpy as np
 
-from aquifer_inverse.case.readings import QUANTITIES
 from aquifer_inverse.case.survey import Survey
 from aquifer_inverse.model.aquifer_model import AquiferModel
 from aquifer_inverse.model.balance import History
-from aquifer_inverse.model.parameters import cell_means, quantity_of
-from aquifer_inverse.report import charts
+from aquifer_inverse.model.dry_wells import WellLevels, well_levels
+from aquifer_inverse.model.parameters import ONE_EACH, Meaning, cell_means
+from aquifer_inverse.model.sensors import Sensors
+from aquifer_inverse.report import charts, drying
+from aquifer_inverse.report.hydrographs import reading_charts
+from aquifer_inverse.report.single_values import single_values
 from aquifer_inverse.report.validity import add_validity_checks
 from geobayes.arrays import Array
 from geobayes.case.outputs import Outputs
+from geobayes.case.predictions import Predictions
 from geobayes.inference.prediction import predict
 from geobayes.io.geo.geotiff import Layer, MapLayers
 from geobayes.report.estimate import Estimate
 from geobayes.report.fit import fit_columns
 from geobayes.report.implied import Implied
 from geobayes.report.output import MeshFields, RunOutput
+from geobayes.report.predictions import add_values
 
 
 class Reporter:
-    """`model` reads the head and then the drawdown, at every row of the survey that has a place."""
+    """`model` reads `survey.both_at_every_row`; and in a forward run, then the predictions.
 
-    def __init__(self, model: AquiferModel, survey: Survey, unbounded: bool) -> None:
+    `wanted` has the sensors of each prediction.
+    """
+
+    def __init__(
+        self,
+        model: AquiferModel,
+        survey: Survey,
+        predictions: Predictions,
+        wanted: Mapping[str, Sensors],
+        unbounded: bool,
+    ) -> None:
         self._model, self.survey, self.unbounded = model, survey, unbounded
+        self._predictions, self._wanted = predictions, wanted
+        self._sensors = Sensors.join([survey.rows, *wanted.values()])
         self.site = site = model.aquifer.site
-        self._map = charts.Map(site, survey.rows.places, unbounded)
+        self._map = charts.Map(site, survey.rows.places[survey.rows.river < 0], unbounded)
 
     def of_forward_run(self) -> RunOutput:
         nothing = np.empty(0)
-        output = self._of_flow(nothing, self._columns(self._model.predict(nothing)))
+        values, predicted = np.split(self._model.predict(nothing), [2 * len(self.survey.placed)])
+        output, _ = self._of_flow(nothing, self._columns(values))
+        add_values(output, self._predictions, {"p50": predicted})
         mesh = output.meshes["aquifer"]
         output.map = MapLayers(mesh.points, mesh.cells, {}, fields=_gridded(mesh))
-        peak = np.nanmax(np.abs(output.tables["predicted.csv"]["predicted_drawdown"]))
+        peak = np.abs(np.nan_to_num(output.tables["predicted.csv"]["predicted_drawdown"])).max()
         output.verdict.insert(
             0, ("good", f"Solved. The largest drawdown at a sensor is {peak:.4g} m.")
         )
@@ -53,38 +72,41 @@ class Reporter:
         """The model takes the parameters of `implied`."""
         law, mesh, sensors = estimate.law, self.site.elements.mesh, self.survey.sensors
         joint = implied.law
-        if implied.plans:
-            linearization = self._model.linearize(joint.mean)
-            joint_sds, (sd,) = implied.spread(linearization.jvp)
-            values = linearization.value
-        else:
-            values, sd = predict(self._model, law, estimate.groups, estimate.stream.child("bands"))
+
+        def spread(model: AquiferModel) -> tuple[Array, Array]:
+            if not implied.plans:
+                return predict(model, law, estimate.groups, estimate.stream.child("bands"))
+            linearization = model.linearize(joint.mean)
+            return linearization.value, joint.spread(linearization.jvp)[0]
+
+        values, sd = spread(self._model)
         columns = self._columns(values) | self._columns(sd, "_sd")
-        output = self._of_flow(joint.mean, _with_fit(columns, fit_columns(outputs, estimate)))
+        columns = _with_fit(columns, fit_columns(outputs, estimate))
+        output, levels = self._of_flow(joint.mean, columns)
+        drying.add_risks(output, levels, lambda sensors: spread(self._model.observing(sensors))[1])
         implied.add_to(output)
         fields, joint_means = output.meshes["aquifer"], joint.layout.whole_parts(joint.mean)
-        for plan in implied.plans:
-            fields.fields[f"{plan.name}_mean"] = self._at_vertices(joint_means[plan.name])
-            fields.fields[f"{plan.name}_sd"] = self._at_vertices(joint_sds[plan.name])
-        means = estimate.whole(law.mean)
-        sds = estimate.whole(law.sd())
-        singles = output.summary.setdefault("parameters", {})
+        joint_sds = implied.spread()[0] if implied.plans else {}
+        for name in (p.name for p in implied.plans if Meaning.of(p.name).quantity not in ONE_EACH):
+            fields.fields[f"{name}_mean"] = self._at_vertices(joint_means[name])
+            fields.fields[f"{name}_sd"] = self._at_vertices(joint_sds[name])
+        means, sds = estimate.whole(law.mean), estimate.whole(law.sd())
+        output.summary.setdefault("parameters", {}).update(
+            single_values(estimate, self.site, zones)
+        )
         maps = []
         for name, drawn in estimate.draws(draws).items():
-            mean, sd, quantity = means[name], sds[name], quantity_of(name)
-            if len(mean) < mesh.size:
-                labels = [quantity] if len(mean) == 1 else [f"{quantity}[{zone}]" for zone in zones]
-                values_of_part = estimate.single_values(
-                    name, logarithmic=name.startswith("log_"), unit=charts.unit_of(quantity)
-                )
-                singles.update(zip(labels, values_of_part, strict=True))
-            fields.fields[f"{name}_mean"], fields.fields[f"{name}_sd"] = map(
-                self._at_vertices, (mean, sd)
-            )
+            if Meaning.of(name).quantity in ONE_EACH:
+                continue
+            mean, sd = self._at_vertices(means[name]), self._at_vertices(sds[name])
+            fields.fields[f"{name}_mean"], fields.fields[f"{name}_sd"] = mean, sd
             fields.draws[name] = drawn.mapped(self._at_vertices)
-            if len(mean) > 1:
-                maps.append(self._map.parameter(name, *map(self._at_vertices, (mean, sd))))
-        if "log_conductivity" not in means:
+            if len(means[name]) > 1:
+                maps.append(self._map.parameter(name, mean, sd))
+        if (first := f"log_conductivity[{self.site.layer_names[0]}]") in means:
+            for figure in ("mean", "sd"):
+                fields.fields[f"log_conductivity_{figure}"] = fields.fields[f"{first}_{figure}"]
+        elif "log_conductivity" not in means:
             fields.fields["log_conductivity_mean"] = fields.fields["log_conductivity"]
             sd = fields.fields.get("log_conductivity_change_sd", np.zeros(mesh.size))
             fields.fields["log_conductivity_sd"] = sd
@@ -111,48 +133,55 @@ class Reporter:
 
     def _columns(self, values: Array, suffix: str = "") -> dict[str, Array]:
         """Those of predicted.csv, from the model's outputs."""
-        columns = np.full((len(QUANTITIES), len(self.survey.readings.table)), np.nan)
-        columns[:, self.survey.placed] = values.reshape(-1, 2).T
-        return {f"predicted_{q}{suffix}": c for q, c in zip(QUANTITIES, columns, strict=True)}
+        survey, is_flow = self.survey, self.survey.rows.river >= 0
+        columns = {}
+        for names, own in ((("head", "drawdown"), ~is_flow), (("flow", "depletion"), is_flow)):
+            for name, column in zip(names, values.reshape(-1, 2).T, strict=True):
+                if own is not is_flow or is_flow.any():
+                    cells = columns[f"predicted_{name}{suffix}"] = np.full(
+                        len(survey.readings.table), np.nan
+                    )
+                    cells[survey.placed[own]] = column[own]
+        return columns
 
-    def _of_flow(self, parameters: Array, columns: Mapping[str, Any]) -> RunOutput:
-        site, survey, aquifer = self.site, self.survey, self._model.aquifer
+    def _of_flow(
+        self, parameters: Array, columns: Mapping[str, Any]
+    ) -> tuple[RunOutput, list[WellLevels]]:
+        site, survey, model = self.site, self.survey, self._model
         table = survey.readings.table.columns() | dict(columns)
-        history = History.of(
-            self._model, parameters, survey.rows.time.max(), pumping_only=self.unbounded
-        )
-        first, last = history.heads[[0, -1]][..., site.elements.vertex_dofs]
-        in_cells = {
-            name: aquifer.in_cells(name, parameters) for name in ("conductivity", "thickness")
-        }
-        fields = {
-            "initial_head": first[0],
-            "log_conductivity": self._from_cells(np.log(in_cells["conductivity"])),
-        }
-        for number, change in enumerate(last[1:], 1):
-            suffix = f"_test{number}" if len(site.tests) > 1 else ""
-            fields |= {f"final_head{suffix}": last[0] + change, f"final_drawdown{suffix}": -change}
+        history = History.of(model, parameters, survey.rows.time.max(), pumping_only=self.unbounded)
+        fields = {}
+        for layer, name in enumerate(site.layer_names):
+            own, on_map = f"[{name}]" * (layer > 0), model.aquifer.stack.on_map((layer, layer + 1))
+            first, last = (heads @ on_map.T for heads in history.heads[[0, -1]])
+            conductivity = model.aquifer.in_cells("conductivity", parameters, layer)
+            fields[f"initial_head{own}"] = first[0]
+            fields[f"log_conductivity{own}"] = self._from_cells(np.log(conductivity))
+            for number, change in enumerate(last[1:], 1):
+                suffix = f"_test{number}" * (len(site.tests) > 1) + own
+                fields |= {
+                    f"final_head{suffix}": last[0] + change,
+                    f"final_drawdown{suffix}": -change,
+                }
 
-        mesh = site.elements.mesh
-        pictures = [
-            charts.hydrographs(survey, table),
-            self._map.flow(last[0] + last[1], -last[1], site.tests[0]),
-        ]
+        def model_at(sensors: Sensors) -> Array:
+            return model.observing(sensors).predict(parameters)
+
+        mesh, suffix = site.elements.mesh, "_test1" * (len(site.tests) > 1)
+        final = fields[f"final_head{suffix}"], fields[f"final_drawdown{suffix}"]
+        pictures = reading_charts(survey, table, model_at, self._predictions.start, site.wells)
         output = RunOutput(
             {"predicted.csv": table},
             {"aquifer": MeshFields(mesh.points, mesh.cells, fields)},
-            pictures,
+            [*pictures, self._map.flow(*final, site.tests[0])],
         )
         output.summary["tests"] = [test for test in site.tests if test]
         add_validity_checks(
-            output,
-            aquifer,
-            history,
-            self._model.observation.sites,
-            float(np.median(in_cells["thickness"])),
-            reads_heads=survey.reads_heads,
+            output, model, parameters, history, self._sensors, reads_heads=survey.reads_heads
         )
-        return output
+        levels = well_levels(model, parameters, float(self._sensors.time.max()))
+        drying.add_dry_wells(output, levels, self._wanted, self._predictions.start, site.steady)
+        return output, levels
 
     def _at_vertices(self, values: Array) -> Array:
         """From one value, or from one for each zone or vertex."""
@@ -184,7 +213,7 @@ def _gridded(mesh: MeshFields) -> dict[str, Layer]:
 
 def _with_fit(columns: dict[str, Array], fit: dict[str, Any]) -> dict[str, Any]:
     """The best estimates replace the model's. A head that is not read follows the drawdown."""
-    if "predicted_head" in fit:
+    if "predicted_head" in fit or "predicted_drawdown" not in fit:
         return columns | fit
     head = columns["predicted_head"] + columns["predicted_drawdown"] - fit["predicted_drawdown"]
     at_rest = np.maximum(

@@ -11,7 +11,7 @@ from scipy import special
 
 import aquifer_inverse as aq
 import geobayes as gb
-from aquifer_inverse.case.schema import MAX_SCHEDULE
+from aquifer_inverse.case.stress_keys import MAX_SCHEDULE
 from aquifer_inverse.model.balance import History
 from aquifer_inverse.model.series.lags import Lags
 from aquifer_inverse.model.series.step_response import cover
@@ -133,7 +133,7 @@ def test_the_longest_schedule_equals_its_steps_summed_one_by_one():
 
 
 def test_a_schedule_past_the_limit_is_refused(solve, monkeypatch):
-    monkeypatch.setattr("aquifer_inverse.case.schema.MAX_SCHEDULE", 2)
+    monkeypatch.setattr("aquifer_inverse.case.stress_keys.MAX_SCHEDULE", 2)
     well = "well = [{ x = 0, y = 0, schedule = [[0, 1], [1, 2], [2, 3]] }]"
     assert "over 2 steps" in solve(AQUIFER + well, refused=True, x=9, y=0, time=1)
 

@@ -7,7 +7,7 @@ import numpy as np
 import ufl
 from scipy import sparse
 
-from aquifer_inverse.model.aquifer import Function
+from aquifer_inverse.model.coefficients import Function
 from geobayes.arrays import Array
 from geobayes.fem.forms import LocalMatrix, is_affine
 

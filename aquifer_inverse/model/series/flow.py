@@ -77,7 +77,7 @@ class Flow:
         self, matrices: Matrices, plan: Plan, parameters: Array, states: Array | None = None
     ) -> None:
         self.matrices, self.plan = matrices, plan
-        stiffness, mass, load = matrices.assemble(parameters)
+        stiffness, mass, loads = matrices.assemble(parameters)
         self.stiffness, self._mass = matrices.matrix(stiffness), matrices.matrix(mass)
         self.starts = plan.lifts.toarray()
         for start, source in zip(self.starts, plan.superposition.sources, strict=False):
@@ -87,7 +87,8 @@ class Flow:
                 start += matrices.aquifer.first_head()
         # The net inflow at each dof, if the heads stood at each start.
         self.imbalances = -(self.stiffness @ self.starts.T).T
-        self.imbalances[plan.background] += load
+        for imbalance, source in zip(self.imbalances, plan.superposition.sources, strict=False):
+            imbalance += sum(scale * loads[name] for name, scale in source.drives.items())
 
     def mass(self, block: Array) -> Array:
         return (self._mass @ block.T).T

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from aquifer_inverse.model.method import Method
-from aquifer_inverse.model.sensors import Observation
+from aquifer_inverse.model.observation import Observation
 from aquifer_inverse.model.series.flow import Flow, Plan, stacked
 from aquifer_inverse.model.series.matrices import Matrices
 from aquifer_inverse.model.series.reader import Reader
 from aquifer_inverse.model.series.sensitivity import Sensitivity
-from aquifer_inverse.model.site import changes
 from geobayes import Linearization
 from geobayes.arrays import Array
 from geobayes.parallel.layout import sum_over
@@ -60,14 +59,18 @@ class SeriesMethod(Method):
             if duration > 0:
                 counted = sorted({0, run})
                 rise = (heads[-1] - heads[0])[counted].sum(axis=0)
-                is_free = ~aquifer.forcing.is_fixed[aquifer.spaces.dofs.numbers]
+                numbers = aquifer.spaces.dofs.numbers
+                for value in aquifer.drives.values():
+                    value.value = 0.0
+                for pattern in (p for p in aquifer.forcing.patterns if {*p.runs} & {*counted}):
+                    if pattern.is_drive:
+                        shares = 1 - np.clip(pattern.times / duration, 0, 1)
+                        aquifer.drives[pattern.label].value += pattern.sizes @ shares
+                    # A jump is no flow from storage.
+                    jumped = pattern.sizes[(pattern.times >= 0) & (pattern.times < duration)].sum()
+                    rise = rise - jumped * pattern.lift[:, numbers].toarray()[0]
                 aquifer.head.x.array[:] = integrals[counted].sum(axis=0) / duration
-                aquifer.rate.x.array[:] = is_free * rise / duration
-                for boundary in aquifer.site.boundaries:
-                    if boundary.name in aquifer.boundary_values:
-                        begins, sizes = changes(boundary.value)
-                        shares = np.append(1.0, 1 - np.minimum(begins[1:] / duration, 1.0))
-                        aquifer.boundary_values[boundary.name].value = sizes @ shares
+                aquifer.rate.x.array[:] = rise / duration
                 yield duration
 
         return aquifer.spaces.dofs.from_local(stacked(np.array(heads))), [

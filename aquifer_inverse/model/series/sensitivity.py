@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from aquifer_inverse.model.aquifer import Function
+from aquifer_inverse.model.coefficients import Function
 from aquifer_inverse.model.series.flow import SOLVED_TOGETHER, Flow, SeriesSolver, stacked
 from aquifer_inverse.model.series.reader import Reader, Route
 from aquifer_inverse.model.series.site_response import DataWeights, cell_gradients, summed_gradients
@@ -66,15 +66,11 @@ class Sensitivity:
             function: [p for p in aquifer.parameters if p.function is function]
             for function in self._slopes
         }
-        # How each Function changes the background's load, by dof and entry.
-        self._on_load = {f: s.load for f, s in self._slopes.items() if s.load is not None}
         self._on_start = None  # the data that read the initial head itself
-        if flow.plan.background and (head := aquifer.initial_head) in self._slopes:
+        if flow.plan.background and aquifer.start in self._slopes:
             first = count * flow.plan.background[0]
-            mask = sparse.diags_array(aquifer.takes_initial_head.astype(float))
-            self._on_start = reader.data_on_starts[:, first : first + count] @ sites @ mask
-            self._on_load[head] = self._on_load.get(head, 0) - flow.stiffness @ mask
-        self._initial_head = aquifer.initial_head
+            self._on_start = reader.data_on_starts[:, first : first + count] @ sites
+        self._initial_head = aquifer.start
 
         value = reader.read_starts(flow)
         self._stems: list[_Stem] = []
@@ -149,7 +145,18 @@ class Sensitivity:
             ]
             if loads:
                 by_cell[function] = sum(loads[1:], loads[0])
-        return _Branch(self._on_load if source in flow.plan.background else {}, reading, by_cell)
+        return _Branch({} if source is None else self._on_load(source), reading, by_cell)
+
+    def _on_load(self, number: int) -> dict[Function, sparse.csr_array]:
+        """How each Function changes a source's load, by dof and entry."""
+        source, changes = self._flow.plan.superposition.sources[number], {}
+        for function, slopes in self._slopes.items():
+            terms = [source.drives[n] * m for n, m in slopes.loads.items() if n in source.drives]
+            if function is self._initial_head and source.carries == 0:
+                terms.append(-self._flow.stiffness)
+            if terms:
+                changes[function] = sum(terms[1:], terms[0])
+        return changes
 
     def _tangents(self, block: Array) -> Array:
         """This rank's share of the data's changes."""
@@ -246,9 +253,11 @@ class Sensitivity:
                 )
                 continue
             # For single values, the cells can be summed first.
-            loads = self._cell_rows(by_cell).sum(axis=0).reshape(-1, self._size)
-            sums = summed_gradients(loads, shares, by_dof)[:, None]
             for p in self._parameters[function]:
+                loads = (p.spread.matrix.sum(axis=1) @ self._cell_rows(by_cell)).reshape(
+                    -1, self._size
+                )
+                sums = summed_gradients(loads, shares, by_dof)[:, None][:, : len(p.spread.columns)]
                 uniform[:, self._layout.columns[p.part.name]] += p.spread.accumulate(sums)
         if branch.on_load:
             first_adjoints = stacked(np.tensordot(shares[0].T, vectors, 1))

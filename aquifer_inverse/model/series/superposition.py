@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
-from aquifer_inverse.model.forcing import FOR_EVER, Forcing
+from aquifer_inverse.model.forcing import FOR_EVER, Forcing, Pattern
 from aquifer_inverse.model.series.lags import Lags
 from aquifer_inverse.model.series.step_response import ChebyshevSeries, cover
 from geobayes.arrays import Array, Indices, Mask
+
+CONSTANT = ""  # in place of a drive's name, for the loads of the residual that have no schedule
 
 
 @dataclass
@@ -24,11 +26,18 @@ class Source:
     sizes: Array
     runs: tuple[int, ...]
     carries: int | None = None  # the run whose starting state, and its imbalance, it also holds
+    # Loads that depend on the parameters: how much it has of each, by the name of its drive.
+    drives: dict[str, float] = field(default_factory=dict)
 
     @property
     def has_start(self) -> bool:
-        """Whether it sets heads itself, by a state or a lift, besides acting as a load."""
-        return self.carries is not None or self.lift.nnz > 0
+        """Whether it sets heads itself, by a state or a lift; or has a drive."""
+        return self.carries is not None or self.lift.nnz > 0 or bool(self.drives)
+
+    def add(self, pattern: Pattern, scale: float) -> None:
+        self.load, self.lift = self.load + scale * pattern.load, self.lift + scale * pattern.lift
+        if pattern.is_drive:
+            self.drives[pattern.label] = self.drives.get(pattern.label, 0.0) + scale
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,7 @@ class Superposition:
             Source(nothing, nothing, np.array([t]), np.ones(1), (r,), r)
             for r, t in enumerate(starts)
         ]
+        carriers[0].drives[CONSTANT] = 1.0
         others: dict[object, Source] = {}
         for pattern in forcing.patterns:
             begins = starts[pattern.runs[0]]
@@ -79,17 +89,14 @@ class Superposition:
                 continue
             if (at == begins).all() and pattern.lift.nnz == 0:
                 for run in pattern.runs:
-                    carriers[run].load = carriers[run].load + sizes.sum() * pattern.load
+                    carriers[run].add(pattern, sizes.sum())
                 continue
             scale = sizes[np.abs(sizes).argmax()]
             key = (pattern.runs, at.tobytes(), (sizes / scale).round(14).tobytes())
             source = others.setdefault(
                 key, Source(nothing, nothing, at, sizes / scale, pattern.runs)
             )
-            source.load, source.lift = (
-                source.load + scale * pattern.load,
-                source.lift + scale * pattern.lift,
-            )
+            source.add(pattern, scale)
         carriers = [s for s in carriers if s.carries == 0 or s.load.nnz or not at_rest]
         sources = [s for s in (*carriers, *others.values()) if runs[:, s.runs].any()]
         sources.sort(key=lambda source: not source.has_start)

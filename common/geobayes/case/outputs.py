@@ -48,9 +48,12 @@ class Outputs:
         is_placed: Mask,
         relatives: Mapping[str, Sequence[Relative]],
     ) -> Outputs:
-        """`further` has the quantity of each of those, and `relatives` goes by that."""
+        """`further` has the quantity of each of those, and `relatives` goes by that.
+
+        `is_placed` goes by the table's row; or by the quantities that are read, sorted, and row.
+        """
         names = np.unique(readings.quantity)
-        is_blank = np.tile(is_placed, (len(names), 1))
+        is_blank = np.broadcast_to(is_placed, (len(names), len(readings.table))).copy()
         is_blank[np.searchsorted(names, readings.quantity), readings.rows] = False
         which, rows = np.nonzero(is_blank)
         needed = [

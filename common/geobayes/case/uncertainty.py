@@ -59,8 +59,9 @@ class Quantity:
         places = self.places if places is None else places
         return evaluate(field, key, places, positive=low > 0, low=low, high=high)
 
-    def inferred(self, spread: Spread) -> PriorPlan:
-        key, places = f"prior.{self.key}", self.places if self.zones is None else self.zones
+    def inferred(self, spread: Spread, table: str = "prior") -> PriorPlan:
+        """`table` is where the case states it."""
+        key, places = f"{table}.{self.key}", self.places if self.zones is None else self.zones
         is_log = getattr(spread, "median", None) is not None
         centre = "median" if is_log else "mean"
         values = self.values(f"{key}.{centre}", getattr(spread, centre), places)

@@ -96,6 +96,15 @@ class Problem(ABC):
         """Whether its inversion has no work that groups could share, and so needs one group."""
         return False
 
+    @property
+    def may_be_outgrown(self) -> bool:
+        """Whether its model is a simplification, which a first fit has yet to confirm."""
+        return False
+
+    def is_outgrown(self, layout: Layout, parameters: Array, groups: Groups) -> bool:
+        """Whether these parameters need the full model. If so, that is its model from now on."""
+        return False
+
     def blind_to(self, left_out: Mask) -> Self | None:
         """The problem with a prior that has not seen these readings, if its own has."""
         return None

@@ -17,6 +17,7 @@ from geobayes.arrays import Array
 from geobayes.cli import memory
 from geobayes.cli.application import Problem
 from geobayes.errors import InputError, SolveError
+from geobayes.inference.laplace import Laplace
 from geobayes.mesh.transfer import TransferredModel
 from geobayes.model_error.errors import Errors
 from geobayes.model_error.learning import MeshError
@@ -94,6 +95,12 @@ class Meshes:
             return self._extrapolated(difference), min(2 / self._ratio**2, 1.0)
 
         return error
+
+    def outgrow(self, fit: Laplace) -> bool:
+        """Moves to the problem's full model, if this fit of the simplified one calls for it."""
+        if is_outgrown := self.problem.is_outgrown(fit.law.layout, fit.law.mean, self._groups):
+            self._second = None
+        return is_outgrown
 
     def refine(self, error: Array, sigma: Array, signal: float) -> bool:
         """Moves to a finer mesh if the `error` calls for one. An unstated `sigma` is NaN."""

@@ -25,7 +25,13 @@ from geobayes.inference.noise_size import estimate_noise
 from geobayes.inference.optimality import MAX_PATTERNS
 from geobayes.inference.tempering import Sweep, temper
 from geobayes.model_error.errors import Errors
-from geobayes.model_error.learning import MeshError, learn, solver_of, tolerance_for
+from geobayes.model_error.learning import (
+    ROUGH_TOLERANCE,
+    MeshError,
+    learn,
+    solver_of,
+    tolerance_for,
+)
 from geobayes.parallel.groups import Groups
 from geobayes.parallel.layout import Layout
 from geobayes.parallel.streams import Stream
@@ -48,7 +54,8 @@ class Method:
     """A case's way from data to a posterior. Making it draws the first error samples.
 
     `mesh_error` gives the function that measures the mesh's error in the model of a layout, if that
-    is to be counted. With `linearise`, no error is sampled.
+    is to be counted. With `linearise`, no error is sampled. The search for the case's own data
+    goes on from `start`, which is a `rough_fit` of a simpler model.
     """
 
     def __init__(
@@ -59,7 +66,9 @@ class Method:
         mesh_error: Callable[[Layout], MeshError | None] | None = None,
         *,
         linearise: bool = False,
+        start: Laplace | None = None,
     ) -> None:
+        self._start = start
         self._case, self._inversion, self._groups = case, inversion, groups
         self._stream = Stream(case.seed)
         keys, pair = case.model_error, inversion.models
@@ -90,7 +99,19 @@ class Method:
     @cached_property
     def first_errors(self) -> Errors:
         """Those of the case's own data, before any further samples are drawn."""
-        return self._first_errors(self._inversion.posterior.data, self._groups)
+        return self._first_errors(self._inversion.posterior.data, self._groups, start=self._start)
+
+    def rough_fit(self) -> Laplace:
+        """Near the MAP. Only its mean is of use."""
+        errors, keys = self.first_errors, self._case.inference
+        if errors.fit is None:
+            solver = solver_of(errors, keys.solver)
+            tolerance = tolerance_for(errors.posterior, solver, ROUGH_TOLERANCE)
+            fit = laplace(errors.posterior, self._groups, solver=solver, tolerance=tolerance)
+            fit = dataclasses.replace(fit, law=errors.prior.centred_at(fit.law.mean), hessian=None)
+            self.first_errors = errors = dataclasses.replace(errors, fit=fit)
+        assert errors.fit is not None
+        return errors.fit
 
     def estimate(self, left_out: Mask | None = None) -> Estimate:
         data, groups = self._inversion.posterior.data, self._groups
@@ -161,7 +182,13 @@ class Method:
             posterior, pair, solve, self._groups, trials=trials, stream=stream, batch=batch
         )
 
-    def _first_errors(self, data: Array, groups: Groups, left_out: Mask | None = None) -> Errors:
+    def _first_errors(
+        self,
+        data: Array,
+        groups: Groups,
+        left_out: Mask | None = None,
+        start: Laplace | None = None,
+    ) -> Errors:
         problem, pair = (
             dataclasses.replace(self._inversion.posterior, data=data),
             self._inversion.models,
@@ -176,7 +203,7 @@ class Method:
             errors = errors.with_samples(self._sampler.first_error(errors.measurement()))
         elif self._needs_noise_size:
             errors = errors.with_noise(estimate_noise(errors.posterior, groups, self._stream))
-        return self._learn(errors, groups)
+        return self._learn(dataclasses.replace(errors, fit=start), groups)
 
     def _learn(self, errors: Errors, groups: Groups) -> Errors:
         keys = self._case.inference

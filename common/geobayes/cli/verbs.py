@@ -180,18 +180,22 @@ class Job(Runner):
     def _inferring(
         self, meshes: Meshes, groups: Groups, *, exact_mesh: bool = False
     ) -> Iterator[tuple[Inversion, Method]]:
-        """On a mesh that is fine enough for a first fit to the data."""
+        """With a model and a mesh that are good enough for a first fit to the data."""
 
         def mesh_error(layout: Layout) -> MeshError | None:
             with self._timed("setup"):
                 return None if exact_mesh else meshes.error_of(layout)
 
+        start = None
         while True:
             with self._timed("setup"):
                 inversion = meshes.problem.inversion(groups)
             with self._timed("inference"), stopping.at_safe_points():
                 case = meshes.problem.case
-                method = Method(case, inversion, groups, mesh_error)
+                method, start = Method(case, inversion, groups, mesh_error, start=start), None
+                if meshes.problem.may_be_outgrown and meshes.outgrow(rough := method.rough_fit()):
+                    start = rough
+                    continue
                 is_open = method.mesh_error and meshes.problem.has_default_mesh
                 may_refine = is_open and (fit := method.first_errors.fit) and fit.converged
                 if not (may_refine and meshes.refine(*at_readings(method.first_errors))):

@@ -67,18 +67,21 @@ class Constraints:
             values: One for each dof, or one for all, in the state's unit.
         """
         terms = np.broadcast_arrays(np.transpose(masters), np.transpose(weights), dofs)[:2]
-        constants = np.broadcast_to(values, len(dofs))
-        own = self.numbers[dofs], *(np.atleast_2d(a).T for a in terms), constants
-        numbers, masters, weights, values = map(
-            np.concatenate, zip(*self._comm.allgather(own), strict=True)
-        )
+        masters, weights = (np.atleast_2d(each).T for each in terms)
+        starts = masters.shape[1] * np.arange(len(dofs) + 1)
+        entries = weights.ravel().astype(float), masters.ravel(), starts
+        return self.tie_rows(dofs, sparse.csr_array(entries, (len(dofs), self._size)), values)
+
+    def tie_rows(
+        self, dofs: Indices, rows: sparse.csr_array, values: ArrayLike = 0.0
+    ) -> Constraints:
+        """As `tie`, with the weights of each of `dofs` in one of `rows`, by global number."""
+        own = self.numbers[dofs], np.broadcast_to(values, len(dofs)), rows
+        of_ranks = list(zip(*self._comm.allgather(own), strict=True))
+        numbers, values = map(np.concatenate, of_ranks[:2])
         first = np.unique(numbers, return_index=True)[1]
         new = first[~np.isin(numbers[first], self._bound)]
-        starts = masters.shape[1] * np.arange(len(new) + 1)
-        links = sparse.csr_array(
-            (weights[new].ravel().astype(float), masters[new].ravel(), starts),
-            (len(new), self._size),
-        )
+        links = sparse.vstack(of_ranks[2], format="csr")[new]
         links.eliminate_zeros()
         self._bound = np.concatenate([self._bound, numbers[new]])
         self._values = np.concatenate([self._values, values[new]])

@@ -29,7 +29,8 @@ class ResidualModel(Model):
 
     Args:
         problem: The equation R = 0, with its constraints.
-        parameters: The Functions in R that are unknown, in the order of the prior's parts.
+        parameters: The Functions in R that are unknown, in the order of the prior's parts. One
+            part may set several.
         observation: B, with a row for each datum, as `observe_points` makes it.
     """
 
@@ -39,7 +40,7 @@ class ResidualModel(Model):
         self.problem = problem
         self.parameters = parameters
         self.observation = observation
-        self.layout = Layout([parameter.part for parameter in parameters], problem.comm)
+        self.layout = Layout(dict.fromkeys(each.part for each in parameters), problem.comm)
         self.data_size = observation.shape[0]
         self.is_sparse = problem.state.function_space.mesh.topology.dim < 3
         by_parameter = (ufl.derivative(problem.residual, p.function) for p in parameters)
@@ -114,7 +115,7 @@ class ResidualModel(Model):
             for part in self.layout.parts
         }
         for p, matrix in blocks:
-            columns[p.part.name] = own.T @ matrix @ selection(p.spread.columns, p.part.size)
+            columns[p.part.name] += own.T @ matrix @ selection(p.spread.columns, p.part.size)
         terms = to_dofs.T @ assembled @ to_dofs, sparse.hstack([*columns.values()]), sensors @ own
         operator, forcing, readings = (sparse.csr_array(comm.allreduce(term)) for term in terms)
         direct = sparse.csr_array((self.data_size, self.layout.size))
@@ -148,7 +149,7 @@ class ResidualModel(Model):
         def transpose(block: Array) -> Array:
             pulled = np.zeros((len(block), self.layout.local_size))
             for p, matrix in pairs:
-                pulled[:, self.layout.columns[p.part.name]] = p.spread.accumulate(block @ matrix)
+                pulled[:, self.layout.columns[p.part.name]] += p.spread.accumulate(block @ matrix)
             return pulled
 
         return force, transpose

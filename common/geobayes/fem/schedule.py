@@ -17,7 +17,7 @@ from geobayes.errors import InputError
 from geobayes.fem.observation import observe_points
 from geobayes.parallel.prolongation import Prolongation
 
-type Target = dolfinx.fem.Function | dolfinx.fem.Constant | Literal["load", "fixed"]
+type Target = dolfinx.fem.Function | dolfinx.fem.Constant | Literal["load", "fixed", "jump"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Schedule:
     Attributes:
         target: A Function or a Constant of the residual. Or "load", for a source at each of its
             dofs, which is subtracted from the assembled residual. Or "fixed", which adds to the
-            values of dofs that the constraints fix.
+            values of dofs that the constraints fix. Or "jump": at each change of the value, the
+            state jumps by that much, at fixed dofs or free ones.
         times: When each value begins, rising. Before the first the value is zero, so -inf gives
             a value that has always held.
         values: One for each time, in the target's unit.
@@ -85,7 +86,8 @@ class Timetable:
             self._entries(schedule.target)[:] = 0.0
         for schedule, times, values in zip(self._schedules, self._times, self._values, strict=True):
             entries = self._entries(schedule.target)
-            every = self._is_fixed if entries is self.fixed else slice(None)
+            is_fixed = isinstance(schedule.target, str) and schedule.target == "fixed"
+            every = self._is_fixed if is_fixed else slice(None)
             dofs = every if schedule.dofs is None else schedule.dofs
             value = values[np.searchsorted(times, time)]
             entries[dofs] += np.multiply(value, schedule.weights)
@@ -98,9 +100,9 @@ class Timetable:
         in_residual = any(
             target is each for each in (*residual.coefficients(), *residual.constants())
         )
-        if not (target in ("load", "fixed") if isinstance(target, str) else in_residual):
+        if not (target in ("load", "fixed", "jump") if isinstance(target, str) else in_residual):
             raise InputError(
-                'A schedule\'s target is "load", "fixed", or a coefficient of the residual.'
+                'A schedule\'s target is "load", "fixed", "jump", or a coefficient of the residual.'
             )
         names_dofs = isinstance(target, str) and target == "fixed" and dofs is not None
         if comm.allreduce(names_dofs and not self._is_fixed[dofs].all(), op=MPI.LOR):
@@ -108,6 +110,6 @@ class Timetable:
 
     def _entries(self, target: Target) -> Array:
         if isinstance(target, str):
-            return {"load": self.load, "fixed": self.fixed}[target]
+            return {"load": self.load, "fixed": self.fixed, "jump": self.fixed}[target]
         is_constant = isinstance(target, dolfinx.fem.Constant)
         return target.value.reshape(-1) if is_constant else target.x.array

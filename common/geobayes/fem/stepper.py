@@ -6,7 +6,8 @@ stage i solves
 
     F(U_i, (U_i - Z_i) / (gamma h), t + c_i h) = 0,    Z_i = u + sum_j W_ij (U_j - u)
 
-and the last stage is the new u. Each stage is a SteadyProblem.
+and the last stage is the new u. Each stage is a SteadyProblem. A `content` M(u) that is to be
+conserved adds (M(U_i) - the same sum of M(u) and the M(U_j)) / (gamma h).
 """
 
 from __future__ import annotations
@@ -72,16 +73,26 @@ class Stepper:
         observation: sparse.csr_array,
         time: dolfinx.fem.Constant | None,
         schedules: Sequence[Schedule],
+        content: ufl.Form | None = None,
     ) -> None:
         space = state.function_space
         self._state, self._rate, self._time = state, rate, time
         self._base = dolfinx.fem.Function(space)  # Z
         self._per_step = dolfinx.fem.Constant(space.mesh, 0.0)  # 1 / (gamma h)
         stage = ufl.replace(residual, {rate: self._per_step * (state - self._base)})
+        # u and the stages before the last, each with its weight in Z. Only a content needs them.
+        self._earlier = [
+            (dolfinx.fem.Function(space), dolfinx.fem.Constant(space.mesh, 0.0))
+            for _ in range(len(BUTCHER) if content else 0)
+        ]
+        if content:
+            before = [weight * ufl.replace(content, {state: u}) for u, weight in self._earlier]
+            stage += self._per_step * (content - sum(before[1:], before[0]))
         self.problem = SteadyProblem(stage, state, constraints, kind)
         self.model = ResidualModel(self.problem, parameters, observation)
         by_base = ufl.algorithms.expand_derivatives(-ufl.derivative(stage, self._base))
         self._by_base = None if by_base.empty() else LocalMatrix(by_base)
+        self._by_earlier = [LocalMatrix(-ufl.derivative(stage, u)) for u, _ in self._earlier]
         self.timetable = Timetable(schedules, residual, self.problem.prolongation)
         self.problem.load = self.timetable.load
 
@@ -102,6 +113,10 @@ class Stepper:
         """With the scheduled fixed values added."""
         self.timetable.set_until(time)
         return values + self.timetable.fixed
+
+    def show(self, values: Array, time: float) -> None:
+        """Sets the state, and the schedules' targets, to those of this time."""
+        self._state.x.array[:] = self.whole(values, time)
 
     def settle(self, guess: Array, time: float) -> Step:
         """The steady state under the forcing from just before this time."""
@@ -138,13 +153,15 @@ class Stepper:
             loads = prolongation.accumulate(force(parameter_changes))
             if self._by_base:
                 loads += prolongation.transpose(_base(known, number) @ self._by_base.assemble().T)
+            for change, by_earlier in zip(known, self._by_earlier, strict=False):
+                loads += prolongation.transpose(change @ by_earlier.assemble().T)
             known.append(prolongation.apply(self._jacobian().solve(loads)))
         return known[-1]
 
     def adjoint(self, step: Step, weights: Array) -> tuple[Array, Array]:
         """The transpose of `tangent`: weights on u at the step's start, and on the parameters."""
         prolongation, count = self.problem.prolongation, len(step.values) - 1
-        on_values = [*(np.zeros_like(weights) for _ in range(count)), weights]
+        on_values = [*(np.zeros(weights.shape) for _ in range(count)), weights]
         on_parameters = np.zeros((len(weights), self.model.layout.local_size))
         for number in reversed(range(count)):
             self._enter(step, number, step.values[number + 1])
@@ -152,8 +169,11 @@ class Stepper:
             adjoints = self._jacobian().solve(loads, transpose=True)
             _, force_transpose = self.model.forcing(prolongation.matrix)
             on_parameters += force_transpose(prolongation.fetch(adjoints))
+            on_dofs = prolongation.apply(adjoints)
+            for earlier, by_earlier in enumerate(self._by_earlier[: number + 1]):
+                on_values[earlier] += on_dofs @ by_earlier.assemble()
             if self._by_base:
-                on_base = prolongation.apply(adjoints) @ self._by_base.assemble()
+                on_base = on_dofs @ self._by_base.assemble()
                 for earlier in range(number + 1):
                     on_values[earlier] += _BASE_WEIGHTS[number, earlier] * on_base
         return on_values[0], on_parameters
@@ -194,6 +214,9 @@ class Stepper:
             self._time.value = step.start + BUTCHER[number].sum() * length
         self._state.x.array[:] = self.whole(values, step.end)
         self._base.x.array[:] = self.whole(_base(step.values, number), step.end)
+        for earlier, (function, weight) in enumerate(self._earlier):
+            function.x.array[:] = self.whole(step.values[min(earlier, number)], step.end)
+            weight.value = _BASE_WEIGHTS[number, earlier] * (earlier <= number)
 
     def _jacobian(self) -> Factor:
         if self._factor is None or not self._is_jacobian_constant:

@@ -19,6 +19,7 @@ from geobayes.evolution import Evolution
 from geobayes.fem import time_steps
 from geobayes.fem.constraints import Constraints
 from geobayes.fem.dofs import PortableDofs
+from geobayes.fem.integral import Integral
 from geobayes.fem.parameter import Parameter
 from geobayes.fem.schedule import Schedule
 from geobayes.fem.solver import MatrixKind
@@ -59,6 +60,10 @@ class TransientProblem(Evolution):
             the largest change of the state, and of the readings.
         typical: The parameters at which the steps are chosen. By default, zeros.
         steps: The times of the steps, in place of that choice. Readings and jumps are added.
+        content: A linear form M(u), which makes the equation F + dM/dt = 0. Steps conserve it,
+            even where it is far from linear in u.
+        integrals: Further readings: each is a form of u with no test function, and its weight in
+            each datum. It must not depend on the parameters.
     """
 
     def __init__(
@@ -80,6 +85,8 @@ class TransientProblem(Evolution):
         tolerance: float = TOLERANCE,
         typical: Array | None = None,
         steps: ArrayLike | None = None,
+        content: ufl.Form | None = None,
+        integrals: Sequence[tuple[ufl.Form, Array]] = (),
     ) -> None:
         self.times, self.start = np.asarray(times, float), start
         self.data_size = observation.shape[0]
@@ -98,13 +105,23 @@ class TransientProblem(Evolution):
         else:
             self._first = np.full(len(state.x.array), initial, float)
         self._stepper = Stepper(
-            residual, state, rate, constraints, kind, parameters, observation, time, schedules
+            residual,
+            state,
+            rate,
+            constraints,
+            kind,
+            parameters,
+            observation,
+            time,
+            schedules,
+            content,
         )
         self.layout = self._stepper.model.layout
         is_steady = balanced and bool((self.times == start).all())
-        self.is_sparse = is_steady and self._stepper.model.is_sparse
+        self.is_sparse = is_steady and self._stepper.model.is_sparse and not integrals
         self._initial_parameters = [p for p in parameters if p.function is initial]
         self._observation = observation
+        self._integrals = [Integral(form, state, weights) for form, weights in integrals]
         self._free, self._prolongation = constraints.free_dofs, self._stepper.problem.prolongation
         self._dofs = PortableDofs(state.function_space)
         self.state_layout = Layout([self._dofs.part("state")], self.layout.comm)
@@ -126,8 +143,8 @@ class TransientProblem(Evolution):
         return self.forecast_until(states, parameters, t0, t1, slice(0, 0))[0]
 
     def observe(self, states: Array, parameters: Array, data: slice) -> Array:
-        readings = self._observation[data] @ self._dofs.to_local(states).T
-        return sum_over(self.layout.comm, readings.T)
+        time = float(self.times[data.start])
+        return self.forecast_until(states, parameters, time, time, data)[1]
 
     def forecast(
         self, states: Array, parameters: Array, t0: float, data: slice
@@ -161,10 +178,10 @@ class TransientProblem(Evolution):
             changes = self._first_changes(beginning, block)
             data = np.zeros((len(block), self.data_size))
             rows = self._rows_at(self.start)
-            data[:, rows] = changes @ self._observation[rows].T
+            data[:, rows] = changes @ self._slopes(first, self.start).T
             for step in tape or stepper.march(first, times):
                 changes, rows = stepper.tangent(step, changes, block), self._rows_at(step.end)
-                data[:, rows] = changes @ self._observation[rows].T
+                data[:, rows] = changes @ self._slopes(step.values[-1], step.end).T
             return sum_over(self.layout.comm, data)
 
         def vjp(block: Array) -> Array:
@@ -177,11 +194,11 @@ class TransientProblem(Evolution):
             gradient = np.zeros((len(block), self.layout.local_size))
             for step in steps:
                 rows = self._rows_at(step.end)
-                weights += block[:, rows] @ self._observation[rows]
+                weights += block[:, rows] @ self._slopes(step.values[-1], step.end)
                 weights, own = stepper.adjoint(step, weights)
                 gradient += own
             rows = self._rows_at(self.start)
-            weights += block[:, rows] @ self._observation[rows]
+            weights += block[:, rows] @ self._slopes(first, self.start)
             return gradient + self._first_gradient(beginning, weights)
 
         def matrices() -> SparseJacobian:
@@ -235,7 +252,7 @@ class TransientProblem(Evolution):
         ends, readings = np.empty_like(states), np.zeros((len(states), self.data_size))
         for row, dofs in enumerate(self._dofs.to_local(states)):
             self._stepper.assign(parameters[row], t0)
-            values = self._constrained(dofs)
+            values = self._constrained(dofs - self._stepper.timetable.fixed)
             self._read(values, t0, readings[row])
             for step in self._stepper.march(values, times):
                 values = step.values[-1]
@@ -287,6 +304,23 @@ class TransientProblem(Evolution):
         """Fills in this rank's share of the data of this time."""
         if (rows := self._rows_at(time)).stop > rows.start:
             data[rows] = self._observation[rows] @ self._stepper.whole(values, time)
+            for integral in self._felt_integrals(values, time):
+                data[rows] += integral.weights[rows] * integral.value()
+
+    def _slopes(self, values: Array, time: float) -> sparse.csr_array:
+        """The derivatives by the dofs of this rank's share of the data of this time."""
+        rows = self._rows_at(time)
+        slopes = self._observation[rows]
+        for integral in self._felt_integrals(values, time):
+            slopes = slopes + sparse.csr_array(integral.weights[rows, None]) @ integral.slope()
+        return slopes
+
+    def _felt_integrals(self, values: Array, time: float) -> list[Integral]:
+        """Those that are read at this time. It makes them ready."""
+        felt = [each for each in self._integrals if each.weights[self._rows_at(time)].any()]
+        if felt:
+            self._stepper.show(values, time)
+        return felt
 
     def _sizes(self, values: Array) -> Array:
         """The largest magnitude among these dofs, and among the sensors' readings of them."""

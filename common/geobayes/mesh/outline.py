@@ -93,11 +93,6 @@ def edges_along(rings: list[Array], line: Array) -> Indices:
     near = [
         shapely.dwithin(path, shapely.points(p), reach) for p in (starts, ends, (starts + ends) / 2)
     ]
-    if not np.all(near, axis=0).any():
-        raise InputError(
-            f"follows no whole edge of the outline to within {reach:.3g} m. Snap it to the "
-            "outline's vertices."
-        )
     return np.flatnonzero(np.all(near, axis=0))
 
 
