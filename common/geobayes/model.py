@@ -99,7 +99,8 @@ class Model(ABC):
         layout: The parts of a parameter vector, and this rank's share of them.
         data_size: The number of data.
         data_places: A row of coordinates for each datum, in the unit of the parts' coordinates.
-            Only localisation needs it.
+            Only localisation needs it. NaN is for a datum that bears on all places, such as a
+            river's flow.
         has_adjoint: False if `linearize` costs a solve for each parameter.
         is_sparse: Whether it is steady, on a line or a plane mesh, and its linearisations have
             `matrices`. The cost of `laplace` then need not grow with the data.

@@ -20,11 +20,13 @@ def folds_of(readings: Readings, by: Grouping | None) -> tuple[Grouping, list[Ma
     """The grouping, and which readings each run leaves out. Groups are dealt to the runs."""
     points = readings.points
     sites = labels(*points.places.T, points.rank_in_nest)
+    main = ~readings.is_apart  # every run needs some of those
+    times = points.times[main]
     has_several: dict[Grouping, Any] = {
-        "test": np.ptp(readings.tests) > 0,
-        "site": np.ptp(sites) > 0,
-        "time": np.ptp(points.times) > 0,
-        "block": points.extent > 0,
+        "test": np.ptp(readings.tests[main]) > 0,
+        "site": np.ptp(sites[main]) > 0,
+        "time": np.ptp(times) > 0,
+        "block": points[main].extent > 0,
     }
     possible = [name for name, has in has_several.items() if has]
     if by is None and possible:
@@ -35,7 +37,7 @@ def folds_of(readings: Readings, by: Grouping | None) -> tuple[Grouping, list[Ma
             f"all readings are of one {by or 'site'}, so none can be left out. {others}."
         )
     if by == "time":
-        return by, [points.times > points.times.max() - LAST_SHARE * np.ptp(points.times)]
+        return by, [points.times > times.max() - LAST_SHARE * np.ptp(times)]
     if by == "block":
         offsets = points.places - points.places.min(axis=0)
         blocks = np.minimum(offsets / offsets.max() * BLOCKS, BLOCKS - 1).astype(int)

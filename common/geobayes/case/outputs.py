@@ -63,7 +63,7 @@ class Outputs:
             if relative.quantity in names
         ]
         quantity = [*readings.quantity, *further, *names[which], *(r.quantity for _, r in needed)]
-        apart = np.isin(quantity, readings.apart) if readings.apart else None
+        apart = np.isin(quantity, readings.apart) if readings.is_apart.any() else None
         return cls(readings, len(further), rows, names[which], needed, apart)
 
     @property

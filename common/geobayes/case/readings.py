@@ -182,14 +182,20 @@ class Readings:
                 f'name: columns = {{ {self.quantities[0]} = "..." }}.'
             )
         sds = self._averaging_factors(self.rows) * (sigma or np.nan)
-        for quantity in np.unique(self.quantity) if sigma is None else self.apart:
-            name = self._sigma_column(quantity)
+        for quantity in np.unique(self.quantity if sigma is None else self.quantity[self.is_apart]):
+            name, chosen = self._sigma_column(quantity), self.quantity == quantity
+            # One cell cannot hold the sds of readings in two units.
+            is_shared = np.isin(self.rows[chosen], self.rows[~self.is_apart]).any()
+            if quantity in self.apart and (name not in table or (name == "sigma" and is_shared)):
+                raise InputError(
+                    f"{table.path}: {quantity} has no uncertainty in its own unit. Add a column "
+                    f"named sigma_{quantity}."
+                )
             if name not in table:
                 raise InputError(
                     f"{table.path}: {quantity} has no uncertainty. Add a column named sigma or "
                     f"sigma_{quantity}, or set observations.sigma in the case file."
                 )
-            chosen = self.quantity == quantity
             column = table.numbers(name)
             needed = np.isin(np.arange(len(column)), self.rows[chosen])
             table.require((column > 0) | ~needed, name, "is not an sd above zero. Give one")

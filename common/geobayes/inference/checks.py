@@ -35,8 +35,12 @@ def residual_size(
 
     If some data are set aside, `used` counts the others.
     """
-    count = used or len(predicted)
     squares = posterior.likelihood_weight * posterior.misfit(predicted)
+    return chi_square(squares, used or len(predicted), slack)
+
+
+def chi_square(squares: float, count: int, slack: float = 1.0) -> Check:
+    """The RMS of `count` values that should be standard normal, from the sum of their squares."""
     p_value = special.chdtrc(count, squares / slack)
     return Check(float(np.sqrt(squares / count)), bool(p_value > UNLIKELY))
 

@@ -132,8 +132,10 @@ def forecast_outputs(
 
     if isinstance(law, Ensemble):
         values = law.map(corrected)
-        variances, axes = linalg.eigh(rest)
-        root = (axes * np.sqrt(np.maximum(variances, 0.0))) @ axes.T
+        # By the correlations, so that round-off in one unit does not swamp another.
+        spread = np.sqrt(np.diag(rest)).clip(1e-100)
+        variances, axes = linalg.eigh(rest / np.outer(spread, spread))
+        root = (axes * np.sqrt(np.maximum(variances, 0.0))) @ axes.T * spread
         covariance = np.cov(values.T).reshape(size, size) + rest
         values += stream.normal(range(size), slice(0, len(values))).T @ root
         below = np.arange(1, len(values) + 1) / (len(values) + 1)  # Weibull's plotting positions
@@ -188,9 +190,9 @@ def forecast_outputs(
     scales, sampled = np.ones(size), {}
     for output in np.flatnonzero(is_bent).tolist():
         scores = (linear_values[:, output] - linear.value[output]) / sd[output]
-        rising, below, spread = _summarise(values[:, output], weights * _strata(scores))
+        rising, below, sampled_sd = _summarise(values[:, output], weights * _strata(scores))
         quantiles[:, output], sampled[output] = np.interp(LEVELS, below, rising), (rising, below)
-        scales[output] = spread / sd[output]
+        scales[output] = sampled_sd / sd[output]
     return Forecast(quantiles, covariance * np.outer(scales, scales), sampled)
 
 

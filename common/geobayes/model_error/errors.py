@@ -106,6 +106,15 @@ class Errors:
         """The readings that are used, and not apart."""
         return self.used & ~self.is_apart
 
+    @property
+    def to_main_unit(self) -> Array:
+        """A factor for each output, by which the noise of those apart is as large as the rest's."""
+        noise, is_apart = self.unknowns.noise, self.is_apart
+        if noise.apart is None:
+            return np.ones(len(noise.sd))
+        sd = noise.sd[: len(is_apart)]
+        return np.where(noise.apart, np.median(sd[~is_apart]) / np.median(sd[is_apart]), 1.0)
+
     def corrected(self, model: Model) -> Model:
         return self.correction.applied_to(model) if self.correction else model
 
@@ -125,6 +134,16 @@ class Errors:
     @cached_property
     def discrepancy(self) -> tuple[Array, Array]:
         """Its patterns over the outputs, and the variance of each that they leave out."""
+        patterns, left = self._main_discrepancy
+        if (found := self.learnt.discrepancy_apart) is None:
+            return patterns, left
+        more, rest = found.patterns(
+            self.unknowns.points_apart, self.signal, self.measurement().sd()
+        )
+        return np.vstack([patterns, more]), left + rest
+
+    @property
+    def _main_discrepancy(self) -> tuple[Array, Array]:
         size = len(self.signal)
         patterns, left = np.zeros((0, size)), np.zeros(size)
         if (found := self.learnt.discrepancy) is None:
@@ -141,6 +160,13 @@ class Errors:
         if (found := self.learnt.discrepancy) is None:
             return np.zeros(len(self.signal))
         return found.sd(self.unknowns.smooth_points, self.signal)
+
+    @property
+    def discrepancy_sd_apart(self) -> Array:
+        """Likewise, at each reading that is apart."""
+        count, found = len(self.used), self.learnt.discrepancy_apart
+        sd = found.sd(self.unknowns.points_apart, self.signal) if found else np.zeros(count)
+        return sd[:count][self.is_apart]
 
     @property
     def _fields(self) -> tuple[ErrorField, ...]:
@@ -260,7 +286,9 @@ class Errors:
             self,
             problem=replace(self.problem, model=of_data, prior=prior),
             cheap_outputs=outputs,
-            stated=self.stated.plus(*linearised_error(pair, len(self.used), point, groups)),
+            stated=self.stated.plus(
+                *linearised_error(pair, len(self.used), point, groups, self.to_main_unit)
+            ),
             slopes={n: slope for n, slope in self.slopes.items() if n in prior.layout.columns},
             held=point,
             correction=self.correction and self.correction.restated_at(point),

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import spatial, special
+from scipy import spatial
 
 from geobayes.arrays import Array, Indices
 from geobayes.inference.noise_size import SMALLEST_FACTOR
@@ -169,7 +169,7 @@ class _Covariance:
             return {}
         points, weights, _ = self.evidence.samples
         logs = np.log(self._medians) + self._sds * points
-        squares = special.logsumexp(2 * logs, axis=0, b=weights[:, None])
+        squares = np.log(weights @ np.exp(2 * logs))
         is_size = [name in self._sizes for name in self._priors]
         values = np.exp(np.where(is_size, squares / 2, weights @ logs))
         return dict(zip(self._priors, values.tolist(), strict=True))

@@ -13,6 +13,7 @@ from geobayes.inference.hessian import BLOCK
 from geobayes.inference.laplace import MAX_ITERATIONS, Laplace, Solver, laplace, solver_for
 from geobayes.inference.optimality import is_sparse
 from geobayes.model import Linearization
+from geobayes.model_error.apart import learn_apart
 from geobayes.model_error.bins import Bins
 from geobayes.model_error.errors import Errors
 from geobayes.model_error.hyperparameters import BinnedProblem, learn_hyperparameters
@@ -98,7 +99,7 @@ def learn(
 
 
 def solver_of(errors: Errors, asked: Solver | None) -> Solver:
-    """Only the sparse solver's way of learning tells readings in two units apart."""
+    """The sparse solver is preferred for readings in two units, whose errors it learns together."""
     posterior = errors.posterior
     if asked is None and errors.is_apart.any() and is_sparse(posterior):
         return "sparse"
@@ -119,6 +120,8 @@ def _has_settled(errors: Errors, previous: Errors) -> bool:
         numbers += [number for pair in learnt.priors.values() for number in pair]
         if learnt.discrepancy:
             numbers.append(rms(errors.discrepancy_sd))
+        if learnt.discrepancy_apart:
+            numbers.append(rms(errors.discrepancy_sd_apart))
         return np.log(numbers)
 
     def in_sds(values: Array) -> float:
@@ -181,6 +184,10 @@ def _after(
         problem = _in_bins(errors, used, fit, anomaly, responses)
         unknowns = replace(unknowns, discrepancy=unknowns.discrepancy and warm_rounds > 0)
         learnt = _shared(groups, learn_hyperparameters(problem, unknowns, learnt))
+        if unknowns.discrepancy and errors.is_apart.any():
+            learnt = _shared(
+                groups, learn_apart(replace(errors, learnt=learnt), anomaly, responses)
+            )
     return replace(errors, learnt=learnt)
 
 

@@ -105,19 +105,24 @@ def tilted(prior: Gaussian, slope: float) -> Gaussian:
 
 
 def linearised_error(
-    pair: ModelPair, count: int, point: Array, groups: Groups
+    pair: ModelPair, count: int, point: Array, groups: Groups, factors: Array | float = 1.0
 ) -> tuple[Array, Array]:
-    """Its mean and its patterns, with a held as in `point`. The first `count` outputs are data."""
+    """Its mean and its patterns, with a held as in `point`. The first `count` outputs are data.
+
+    If those are in several units, `factors` make the outputs comparable.
+    """
     prior = pair.joint_prior
     inner = groups.attempt(lambda: pair.accurate.linearize(point))
-    duals = groups.agree(_scores_of_a(pair, inner, count))
+    duals = groups.agree(_scores_of_a(pair, inner, count, factors))
     to_mean = pair.with_inferred(prior.mean, pair.inferred(point)) - point
     changes = np.vstack([to_mean, prior.covariance(duals)])
     rows = groups.deal(len(changes), lambda some: inner.jvp(changes[some]), batch=BLOCK)
     return rows[0], rows[1:]
 
 
-def _scores_of_a(pair: ModelPair, inner: Linearization, count: int) -> Array:
+def _scores_of_a(
+    pair: ModelPair, inner: Linearization, count: int, factors: Array | float
+) -> Array:
     """As `linear_controls`, for all that the outputs feel of a."""
     layout, inferred, size = pair.joint_prior.layout, pair.simple.layout, len(inner.value)
     of_a = Layout([part for part in layout.parts if part not in inferred.parts], layout.comm)
@@ -135,6 +140,7 @@ def _scores_of_a(pair: ModelPair, inner: Linearization, count: int) -> Array:
         mixed = stream.child("further").normal(range(LATE_COMBINATIONS), slice(0, size - first))
         further = np.vstack([further, np.pad(mixed, [(0, 0), (first, 0)])])
     # Predictions have units of their own, in which they must not swamp the data.
-    largest = np.abs(inner.value[:count]).max() or 1.0
-    further *= largest / np.maximum(np.abs(inner.value), largest)
-    return linear_controls(pair, inner, np.vstack([resized(of_data, size), further]))
+    sizes = np.abs(factors * inner.value)
+    largest = sizes[:count].max() or 1.0
+    further *= largest / np.maximum(sizes, largest)
+    return linear_controls(pair, inner, factors * np.vstack([resized(of_data, size), further]))

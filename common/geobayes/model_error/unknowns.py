@@ -25,7 +25,7 @@ class Noise:
         time: Likewise, in the unit of time.
         estimated: Those of "sd", "length" and "time" that are not known.
         apart: The outputs in another unit than the rest, such as a thickness among velocities.
-            Their sd is stated, and they have no discrepancy.
+            Their sd is stated, and their errors are learnt by themselves.
     """
 
     sd: Array
@@ -99,10 +99,16 @@ class Unknowns:
 
     @cached_property
     def smooth_points(self) -> Points:
-        """`points`, with those that can have no discrepancy marked as unread."""
+        """`points`, with those that are apart marked as unread: the discrepancy is not theirs."""
         if self.noise.apart is None:
             return self.points
         return replace(self.points, kind=np.where(self.noise.apart, UNREAD, self.points.kind))
+
+    @cached_property
+    def points_apart(self) -> Points:
+        """The other way round."""
+        is_main = self.smooth_points.kind != UNREAD
+        return replace(self.points, kind=np.where(is_main, UNREAD, self.points.kind))
 
     @property
     def has_hyperparameters(self) -> bool:
@@ -123,7 +129,7 @@ class Learnt:
     length, time: Of the noise's correlation.
     discrepancy: None unless the data call for one.
     priors: The sd and the range of each `UnknownPrior`, by name.
-    scale_apart: As `scale`, for the outputs that are `apart`.
+    scale_apart, discrepancy_apart: As `scale` and `discrepancy`, for the outputs that are `apart`.
     """
 
     outliers: Mask
@@ -133,3 +139,4 @@ class Learnt:
     discrepancy: Discrepancy | None = None
     priors: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     scale_apart: float = 1.0
+    discrepancy_apart: Discrepancy | None = None

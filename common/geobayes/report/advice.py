@@ -21,6 +21,7 @@ _FINDINGS = {
         "A learnt error, and not the model, explains {:.0%} of the signal. So the model does not "
         "describe this site."
     ),
+    "second_unit": "Readings in the second unit fit badly: residuals are {:.3g} times their sd.",
     "collapse": "The ensemble is too small for these data: it needed an inflation of {:.2g}.",
     "several_minima": "The cost has another minimum that fits as well, {:.3g} sds from this one.",
 }
@@ -59,6 +60,8 @@ def _advice(check: str, estimate: Estimate, suspects: Suspects) -> str:
         )
     if check == "swallowed_signal":
         return lacks
+    if check == "second_unit":
+        return "Check the sign, the unit and the sds of the flows or the thicknesses."
     # Where no discrepancy is learnt from poor residuals, a wider prior has explained them.
     if check == "prior_conflict" or unknowns.discrepancy:
         has_field = any(part.coordinates is not None for part in layout.parts)
@@ -76,7 +79,7 @@ def _advice(check: str, estimate: Estimate, suspects: Suspects) -> str:
 
 def _opposes_the_data(estimate: Estimate) -> bool:
     """Whether the signal at the prior's mean is, on the whole, the opposite of the readings'."""
-    posterior, used = estimate.posterior, estimate.errors.used
+    posterior, used = estimate.posterior, estimate.errors.main
     points = estimate.errors.unknowns.points[: len(used)][used]
     try:
         values = estimate.groups.attempt(lambda: posterior.model.predict(posterior.prior.mean))

@@ -27,6 +27,11 @@ def swallowed(estimate: Estimate) -> Check:
         smooth += errors.budget.measurement.covariance(errors.weighted(fitted)[None])[0]
     further = np.nan_to_num(errors.stated_sigma) * np.sqrt(max(errors.learnt.scale**2 - 1, 0.0))
     share = rms(np.hypot(smooth, further)[errors.main]) / (errors.observed_signal or 1.0)
+    if errors.learnt.discrepancy_apart:
+        apart = errors.used & errors.is_apart
+        further = errors.stated_sigma * np.sqrt(max(errors.learnt.scale_apart**2 - 1, 0.0))
+        signal = rms(errors.problem.data[apart]) or 1.0
+        share = max(share, rms(np.hypot(smooth, further)[apart]) / signal)
     return Check(share, share < MAX_SWALLOWED)
 
 
@@ -36,17 +41,34 @@ def add_learnt_errors(output: RunOutput, errors: Errors, readings: Readings, cau
     output.summary["discrepancy"] = 0.0 if errors.unknowns.discrepancy else None
     if errors.learnt.discrepancy:
         _add_discrepancy(output, errors, errors.learnt.discrepancy, causes)
-    elif errors.unknowns.discrepancy:
+    elif errors.unknowns.discrepancy and not errors.learnt.discrepancy_apart:
         output.say("good", "The residuals call for no error beyond the stated ones.")
-    if (factor := errors.learnt.scale_apart) > 1.2:
-        names = " and ".join(np.unique(readings.quantity[errors.is_apart]))
+    _add_apart(output, errors, " and ".join(np.unique(readings.quantity[errors.is_apart])))
+    add_outliers(output, errors.learnt.outliers, readings)
+
+
+def _add_apart(output: RunOutput, errors: Errors, names: str) -> None:
+    """Of the readings in a second unit, whose quantities are `names`."""
+    factor = errors.learnt.scale_apart
+    if found := errors.learnt.discrepancy_apart:
+        smooth = rms(errors.discrepancy_sd_apart / errors.stated_sigma[errors.is_apart])
+        size = float(np.sqrt(smooth**2 + max(factor**2 - 1, 0)))
+        output.summary["hyperparameters"].setdefault(names, {}).update(
+            discrepancy=size, sd=found.size, share_of_signal=found.share, noise_factor=factor
+        )
+        output.say(
+            "note",
+            f"The readings of {names} depart from the model by more than their stated noise, so a "
+            f"further error was learnt for them: {size:.3g} times that noise, RMS. The intervals "
+            "include it. Check their sign, their unit and their sds.",
+        )
+    elif factor > 1.2:
         output.summary["hyperparameters"].setdefault(names, {})["noise_factor"] = factor
         output.say(
             "note",
             f"The readings of {names} scatter {factor:.2g} times as much as stated, as detail "
             "within a cell makes them. The intervals include that.",
         )
-    add_outliers(output, errors.learnt.outliers, readings)
 
 
 def _add_hyperparameters(output: RunOutput, errors: Errors) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from geobayes.arrays import Indices
+from geobayes.arrays import Array, Indices
 from geobayes.case.readings import Readings
 from geobayes.filters.gmkf import Assimilation
 from geobayes.inference import checks, minima
@@ -33,7 +33,7 @@ def run_checks(estimate: Estimate, neighbours: Indices) -> dict[str, Check]:
     fitted = result.fitted
     if isinstance(result, Assimilation):
         fitted = checks.best_fit(posterior, result.predicted)
-    whitened = posterior
+    whitened, fitted_model = posterior, fitted
     if (errors := estimate.errors).budget.fields:  # then what they leave must be white
         fitted = fitted + errors.budget.mean[: len(used)]
         fitted = fitted + errors.budget.expected(posterior.data - fitted, slice(len(used)))
@@ -48,9 +48,20 @@ def run_checks(estimate: Estimate, neighbours: Indices) -> dict[str, Check]:
         "prior_conflict": checks.prior_conflict(believed, result.law, fit),
         "swallowed_signal": swallowed(estimate),
     }
+    if (used & errors.is_apart).any():
+        found["second_unit"] = _fit_apart(estimate, fitted_model, slack)
     if isinstance(result, Assimilation):
         found["collapse"] = Check(result.needed_inflation, result.needed_inflation < MAX_INFLATION)
     return found
+
+
+def _fit_apart(estimate: Estimate, fitted: Array, slack: float) -> Check:
+    """As `residual_size`, for readings in a second unit, which the many others would drown."""
+    errors = estimate.errors
+    # Their noise is independent, so this is what no shared error explains, over the noise's sd.
+    white = (errors.weighted(fitted) * errors.own_sd[: len(fitted)])[errors.used & errors.is_apart]
+    squares = estimate.posterior.likelihood_weight * float(white @ white)
+    return checks.chi_square(squares, len(white), slack)
 
 
 def add_verdict(
@@ -217,7 +228,7 @@ def _of_ensemble(output: RunOutput, result: Assimilation) -> None:
 def _of_model_error(
     output: RunOutput, error: ApproximationError, errors: Errors, *, is_used: bool
 ) -> None:
-    used = errors.used
+    used = errors.main
     squares = error.errors.mean(axis=0) ** 2 + error.errors.var(axis=0, ddof=1)
     ratio = float(squares[used].sum() / (errors.noise_sd[: len(used)][used] ** 2).sum())
     output.summary["model_error"] = {
