@@ -42,16 +42,21 @@ def on_clock(days: Array, start: datetime | None) -> NDArray:
     return np.datetime64(start.replace(tzinfo=None), "ms") + milliseconds
 
 
-def time_axis(axes: Axes, start: datetime | None) -> None:
-    """Labels the x axis of what was plotted `on_clock`."""
+def time_axis(axes: Axes, start: datetime | None, ticks: int = 7) -> None:
+    """Labels the x axis of what was plotted `on_clock`, with about so many `ticks` at most."""
     from matplotlib import dates
 
     if start is None:
-        axes.set_xlabel("time (d)")
+        axes.set_xlabel("time, d")
+        axes.locator_params(axis="x", nbins=ticks)
         return
-    locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+    locator = dates.AutoDateLocator(minticks=2, maxticks=max(ticks, 5))
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    # The corner shows what the last tick leaves out. A month there would be read as that of all.
+    corner = ["", "%Y", "%Y", *["%Y-%m-%d"] * 2, "%Y-%m-%d %H:%M"]
+    ticked = ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"]
+    formatter = dates.ConciseDateFormatter(locator, formats=ticked, offset_formats=corner)
+    axes.xaxis.set_major_formatter(formatter)
 
 
 def legend(axes: Axes) -> None:
