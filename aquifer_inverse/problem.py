@@ -26,7 +26,7 @@ from aquifer_inverse.model.sublayers import fitted_to
 from aquifer_inverse.report.output import Reporter
 from aquifer_inverse.report.suspects import suspects
 from geobayes import FilterSettings, Gaussian, Groups, InputError, Layout, Model, Posterior
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Indices
 from geobayes.case.maps import frame_of
 from geobayes.case.outputs import Outputs, Relative
 from geobayes.case.priors import PriorPlan
@@ -250,18 +250,29 @@ class AquiferProblem(Problem):
         wanted = dict(zip(self.predictions.units, self._further, strict=False))
         return Reporter(model, self.survey, self.predictions, wanted, self.unbounded)
 
+    def at_sensors(self, groups: Groups) -> Array:
+        sensors = self.survey.at_cells(*self._gauged)
+        model = AquiferModel(self.site, sensors, Layout([], groups.comm))
+        return groups.attempt(lambda: model.predict(np.empty(0)))
+
+    @property
+    def _gauged(self) -> tuple[Indices, NDArray[np.str_]]:
+        """The rows and the quantities of the table's cells by which a mesh is judged."""
+        survey, is_head = self.survey, self.survey.rows.river < 0
+        names = [name for name in QUANTITIES if name in survey.readings.table]
+        is_pumped = any(w.slug or np.any(changes(w.rate)[1][w.before_start :]) for w in self._wells)
+        names = (names or ["drawdown" if is_pumped else "head"]) if is_head.any() else ["flow"]
+        rows = survey.placed[is_head] if is_head.any() else survey.placed
+        return np.tile(rows, len(names)), np.repeat(names, len(rows))
+
     def gauge(self, output: RunOutput) -> tuple[Array, Array, float]:
         survey, table = self.survey, output.tables["predicted.csv"]
-        placed = survey.placed[survey.rows.river < 0]
-        drawdown = np.take(table["predicted_drawdown"], placed)
-        if len(placed) == 0:
-            flows = np.take(table["predicted_flow"], survey.placed)
-            return flows, np.nan * flows, rms(flows)
-        names = [name for name in QUANTITIES if name in survey.readings.table]
-        names = names or ["drawdown" if drawdown.any() else "head"]
-        values = np.concatenate([np.take(table[f"predicted_{n}"], placed) for n in names])
-        rows, quantity = np.tile(placed, len(names)), np.repeat(names, len(placed))
-        signal = rms(drawdown)
+        rows, quantity = self._gauged
+        names = list(dict.fromkeys(quantity.tolist()))
+        values = np.concatenate(
+            [np.take(table[f"predicted_{n}"], rows[quantity == n]) for n in names]
+        )
+        signal = rms(values if "flow" in names else np.take(table["predicted_drawdown"], rows))
         if "head" in names:  # what drives the flow shows over the whole domain
             fields = output.meshes["aquifer"].fields
             signal = max(
@@ -321,7 +332,14 @@ class AquiferProblem(Problem):
             well, *others = (well for well in self._wells if well.test in (test, None))
             if not others:
                 sources[(tests == test) & (quantity == "drawdown")] = well.x, well.y
-        points = outputs.points(quantity, sensors.places, sensors.time, tests, sources)
+        places = sensors.places.copy()
+        for number in np.unique(
+            sensors.river[sensors.river >= 0]
+        ):  # each flow's errors are its own
+            places[sensors.river == number] = self.map_points()[
+                self.site.boundaries[number].edges[:, 0]
+            ].mean(axis=0)
+        points = outputs.points(quantity, places, sensors.time, tests, sources)
         unknowns = self.unknowns(outputs, points, groups.comm)
         settings = FilterSettings(restart=bool(case.inference.restart) or self.site.steady)
         if self.process_noise:

@@ -122,7 +122,9 @@ class Aquifer:
         plain, log = (function.x.array for function in given.functions(quantity))
         (own,) = np.nonzero(given.pieces == sheet)
         sums, counts = (
-            sum_over(self.layout.comm, np.bincount(given.cells[own], w, self._cell_count).astype(float))
+            sum_over(
+                self.layout.comm, np.bincount(given.cells[own], w, self._cell_count).astype(float)
+            )
             for w in ((plain * np.exp(log))[own], None)
         )
         share = self.stack.pieces[sheet].share if quantity == "thickness" else 1.0

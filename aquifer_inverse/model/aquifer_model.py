@@ -150,7 +150,8 @@ class AquiferModel(Evolution):
     def _observe(self, sensors: Sensors) -> None:
         aquifer, site = self.aquifer, self.aquifer.site
         self.sensors, self.observation = sensors, Observation.of(sensors, aquifer)
-        self.times, self.data_places = self.observation.times, sensors.places
+        self.times = self.observation.times
+        self.data_places = np.where(sensors.river[:, None] < 0, sensors.places, np.nan)
         self.data_size, self._conductances = len(self.times), conductance_rows(sensors, aquifer)
         is_local = self._conductances is None and not (self.observation.integrals or site.radial)
         self.is_sparse = site.steady and is_local and not aquifer.has_uncertain_far_field

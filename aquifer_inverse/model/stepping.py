@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,7 @@ from aquifer_inverse.model.step_plan import StepPlan, anchors
 from geobayes import InputError, Linearization, SolveError
 from geobayes.arrays import Array
 from geobayes.fem import Schedule, TransientProblem, time_steps
-from geobayes.model import SparseJacobian
+from geobayes.model import FEW_PARAMETERS, SparseJacobian, tabulated
 from geobayes.parallel.prolongation import selection
 
 
@@ -46,12 +47,14 @@ class SteppingMethod(Method):
         problems, to_data = self._read
         parts = [problem.linearize(parameters) for problem in problems]
         each = [part.matrices for part in parts if part.matrices]  # none, unless it is steady
-        return Linearization(
+        whole = Linearization(
             to_data @ sum(part.value for part in parts),
             jvp=lambda block: sum(part.jvp(block) for part in parts) @ to_data.T,
             vjp=lambda block: np.sum([part.vjp(block @ to_data) for part in parts], axis=0),
             matrices=(lambda: _summed([make() for make in each]).then(to_data)) if each else None,
         )
+        layout = self.aquifer.layout
+        return tabulated(whole, layout) if layout.size <= FEW_PARAMETERS else whole
 
     def initial_state(self, parameters: Array) -> Array:
         return _as_runs(self._at_time_zero(self._problems, parameters))
@@ -75,19 +78,25 @@ class SteppingMethod(Method):
         unread = self._observation.take(np.zeros(len(times), int), times)
         problems = self._problems_of(unread, is_read=False)
         heads = [self._at_time_zero(problems, parameters)]
+        is_still = [
+            aquifer.site.steady or (run == 0 and self._is_background_still) for run in self.carried
+        ]
         for t0, t1 in itertools.pairwise(times):
-            each = zip(problems, heads[-1], strict=True)
-            heads.append(np.vstack([p.advance(head[None], block, t0, t1) for p, head in each]))
+            each = zip(problems, heads[-1][:, None], is_still, strict=True)
+            heads.append(
+                np.vstack([h if still else p.advance(h, block, t0, t1) for p, h, still in each])
+            )
 
-        def steady_state(problem: TransientProblem) -> Iterator[float]:
-            problem.initial_state(block)
-            aquifer.rate.x.array[:] = 0.0
-            yield 1.0
+        def at_rest(problem: TransientProblem) -> Iterator[float]:
+            problem.stand_at_start(parameters)
+            yield 1.0 if aquifer.site.steady else float(times[-1])
 
         def stages(problem: TransientProblem) -> Iterator[float]:
             return (w for w in problem.stages(parameters, times[-1]) if aquifer.time.value > 0)
 
-        moments = [*map(steady_state if aquifer.site.steady else stages, problems)]
+        moments = [
+            at_rest(p) if still else stages(p) for p, still in zip(problems, is_still, strict=True)
+        ]
         return np.vstack([*map(_as_runs, heads)]), moments
 
     @cached_property
@@ -112,9 +121,27 @@ class SteppingMethod(Method):
         keys = entries.col.astype(int) * len(first) + series[entries.row]
         needed, column = np.unique(keys, return_inverse=True)
         read = observation.take(first[needed % len(first)], times[needed // len(first)])
-        is_felt = _of_whole_heads(read.runs).any(axis=0)
+        runs = np.flatnonzero(_of_whole_heads(read.runs).any(axis=0)).tolist()
         to_data = sparse.csr_array((entries.data, (entries.row, column)))
-        return self._problems_of(read, np.flatnonzero(is_felt).tolist()), to_data
+        if not (0 in runs and self._is_background_still):
+            return self._problems_of(read, runs), to_data
+        at_start = self._problems_of(replace(read, times=0 * read.times), [0])
+        return at_start + self._problems_of(read, runs[1:]), to_data
+
+    @cached_property
+    def _is_background_still(self) -> bool:
+        """Whether the heads without wells never change, so that they need no steps."""
+        aquifer, site = self.aquifer, self.aquifer.site
+        patterns = [pattern for pattern in aquifer.forcing.patterns if 0 in pattern.runs]
+        if not self._is_planned or any(pattern.times[-1] > FOR_EVER for pattern in patterns):
+            return False
+        if aquifer.starts_balanced:
+            return True
+        layers = map(site.values_of, range(len(site.layer_names)))
+        is_level = np.ptp(np.hstack([values.get("initial_head", np.nan) for values in layers])) == 0
+        is_fed = any(known & {"recharge", "evaporation", "leakage_head"} for known in aquifer.known)
+        is_driven = patterns or site.boundaries or is_fed
+        return bool(is_level and not (is_driven or aquifer.given.is_uncertain("initial_head")))
 
     def _at_time_zero(self, problems: Sequence[TransientProblem], parameters: Array) -> Array:
         block = parameters[None]
@@ -178,6 +205,7 @@ class SteppingMethod(Method):
             observation.times * (not aquifer.site.steady),
             # The far field keeps its initial head. Schedules give the other fixed heads.
             aquifer.constraints(aquifer.start.x.array),
+            "general" if aquifer.site.terms else "diffusive",
             initial=self._first_guess() if aquifer.starts_balanced else aquifer.start,
             balanced=aquifer.starts_balanced,
             start=self._start,
@@ -185,6 +213,7 @@ class SteppingMethod(Method):
             schedules=list(self._schedules(run, patterns)),
             typical=self._typical,
             steps=steps,
+            scale=float(np.nan_to_num(aquifer.site.strata.thickness, nan=1.0).max()),
             content=aquifer.content,
             integrals=[
                 (aquifer.boundaries[name].inflow, weights * (observation.site_of_datum == number))

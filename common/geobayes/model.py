@@ -5,6 +5,7 @@ Parameters are cut over a group's ranks as `layout` says. Data are whole on ever
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,6 +17,8 @@ from scipy import sparse
 from geobayes.arrays import Array
 from geobayes.errors import SolveError
 from geobayes.parallel.layout import Layout
+
+FEW_PARAMETERS = 16  # a block of so many tangents costs little more than one
 
 
 class SymmetricFactor(Protocol):
@@ -179,6 +182,20 @@ class FunctionModel(Model):
         steps = 1e-5 * np.maximum(np.abs(point), 1.0)  # near the cube root of round-off
         above, below = ([self._function(point + h) for h in np.diag(s)] for s in (steps, -steps))
         return np.subtract(above, below).T / (2 * steps)
+
+
+def tabulated(linearization: Linearization, layout: Layout) -> Linearization:
+    """The same, for FEW_PARAMETERS. Its first product makes all of J, by one block of tangents."""
+
+    @functools.cache
+    def rows() -> Array:
+        return layout.local(linearization.jvp(layout.local(np.eye(layout.size))).T)
+
+    return replace(
+        linearization,
+        jvp=lambda block: layout.inner(block, rows()),
+        vjp=lambda block: block @ rows(),
+    )
 
 
 def by_differences(model: Model, parameters: Array) -> Linearization:

@@ -105,6 +105,10 @@ class Problem(ABC):
         """Whether these parameters need the full model. If so, that is its model from now on."""
         return False
 
+    def at_sensors(self, groups: Groups) -> Array | None:
+        """The values that `gauge` gives, if they can be had for less than a whole forward run."""
+        return None
+
     def blind_to(self, left_out: Mask) -> Self | None:
         """The problem with a prior that has not seen these readings, if its own has."""
         return None

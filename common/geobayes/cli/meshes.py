@@ -51,21 +51,23 @@ class Meshes:
         return Meshes(problem, self._groups)
 
     def forward_run(
-        self, solve: Callable[[Problem], RunOutput]
+        self, solve: Callable[[Problem], RunOutput], measure: Callable[[Problem], Array | None]
     ) -> tuple[RunOutput, MeshReport | None]:
-        """On a mesh that is fine enough, if that can be had."""
+        """On a mesh that is fine enough, if that can be had. `measure` gives `at_sensors`."""
         output = solve(self.problem)
         while second := self._yardstick():
             try:
-                other = solve(second)
+                other, theirs = None, measure(second)
+                if theirs is None:
+                    theirs = second.gauge(other := solve(second))[0]
             except (InputError, SolveError):
                 break
             values, sigma, signal = self.problem.gauge(output)
-            error = np.nan_to_num(self._extrapolated(second.gauge(other)[0] - values))
+            error = np.nan_to_num(self._extrapolated(theirs - values))
             self._is_measured = True
             if not self.refine(error, sigma, signal):
                 return output, self.report(error, sigma, signal)
-            output = other if self.problem is second else solve(self.problem)
+            output = other if other and self.problem is second else solve(self.problem)
         self._is_measured = False
         return output, self.report(np.zeros(1), np.ones(1), 1.0)
 

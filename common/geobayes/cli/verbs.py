@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from geobayes.arrays import Mask
+from geobayes.arrays import Array, Mask
 from geobayes.case.folds import Grouping, folds_of
 from geobayes.case.schema import MAX_SAMPLES, validate
 from geobayes.cli import memory
@@ -87,7 +87,11 @@ class Job(Runner):
                 with self._timed("inference" if is_first else "mesh"):
                     return groups.attempt(simulation)
 
-            contents, mesh = meshes.forward_run(solve)
+            def measure(problem: Problem) -> Array | None:
+                with self._timed("mesh"):
+                    return problem.at_sensors(groups)
+
+            contents, mesh = meshes.forward_run(solve, measure)
             add_mesh_error(contents, mesh, is_counted=False)
             contents.summary |= {"converged": True, "cost": None}
             return contents
@@ -101,7 +105,7 @@ class Job(Runner):
                 outputs, predictions = inversion.outputs, inversion.predictions
             with self._timed("derived_fields"):
                 contents = groups.attempt(lambda: inversion.describe(estimate))
-                if forecast := estimate.forecast(outputs.predicted, predictions):
+                if forecast := estimate.forecast(outputs.predicted, predictions, contents.withheld):
                     add_predictions(contents, predictions, forecast)
                 add_mesh_error(contents, meshes.report_of(estimate.errors), is_counted=True)
                 add_verdict(contents, estimate, outputs.readings, inversion.suspects)

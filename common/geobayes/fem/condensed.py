@@ -13,6 +13,7 @@ from geobayes.arrays import Array, Indices
 from geobayes.errors import SolveError
 from geobayes.fem.forms import LocalMatrix, Projection
 from geobayes.fem.residual_model import ResidualModel
+from geobayes.fem.solver import SYMMETRIC
 from geobayes.model import Linearization, Model
 from geobayes.parallel.layout import sum_over
 from geobayes.parallel.prolongation import read_rows, selection
@@ -46,7 +47,7 @@ class CondensedModel(Model):
     def __init__(
         self, full: ResidualModel, term: ufl.Form, dofs: Indices, reference: Array
     ) -> None:
-        if not full.problem.is_linear or full.problem.kind == "general":
+        if not full.problem.is_linear or full.problem.kind not in SYMMETRIC:
             raise ValueError("Only a linear, symmetric problem can be condensed.")
         self.full, self.layout, self.data_size = full, full.layout, full.data_size
         self._reference = reference

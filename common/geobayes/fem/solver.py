@@ -17,13 +17,16 @@ from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError, SolveError
 from geobayes.parallel.groups import limit_threads
 
-type MatrixKind = Literal["positive", "symmetric", "general"]
+# A "diffusive" matrix is not symmetric, but near enough to a positive one to need no pivoting.
+type MatrixKind = Literal["positive", "symmetric", "diffusive", "general"]
+SYMMETRIC = ("positive", "symmetric")
 
 # The most unknowns that are factored, by the dimension of the mesh. A factor pays off sooner if
 # it serves many right-hand sides, so there is a limit for one, and a limit for many.
 DIRECT_LIMITS = {1: (np.inf, np.inf), 2: (2e6, 2e6), 3: (1.2e4, 3e5)}
 # A 3-D mesh of up to so many layers fills in little, so its factor pays off even for one solve.
 FEW_LAYERS = 3
+MAX_PLAIN_LU = 8000  # unknowns, past which MUMPS is the faster
 TOLERANCE = 1e-10  # of a Krylov method, on the residual
 MAX_KRYLOV_STEPS = 1000
 ALGEBRAIC_MULTIGRID = "hypre" if PETSc.Sys.hasExternalPackage("hypre") else "gamg"
@@ -87,7 +90,7 @@ class PetscSolver:
         self.matrix, self.kind = matrix, kind
         self.comm = matrix.getComm().tompi4py()
         self.ksp: PETSc.KSP = None
-        if kind != "general":
+        if kind in SYMMETRIC:
             matrix.setOption(PETSc.Mat.Option.SYMMETRIC, True)
             matrix.setOption(PETSc.Mat.Option.SYMMETRY_ETERNAL, True)
 
@@ -129,7 +132,7 @@ class PetscSolver:
 
     def solve(self, block: Array, transpose: bool, tolerance: float) -> Array:
         solution, given = np.zeros(block.shape), np.require(block, float, ["C", "W"])
-        transpose = transpose and self.kind == "general"
+        transpose = transpose and self.kind not in SYMMETRIC
         self.ksp.setTolerances(rtol=max(tolerance, self._tolerance))
         # A Krylov method tells of its last right-hand side alone, so it gets one at a time.
         width = len(block) if self.ksp.getType() == "preonly" else 1
@@ -181,7 +184,7 @@ class Mumps(PetscSolver):
 
     def configure(self) -> None:
         self.ksp.setType("preonly")
-        self.ksp.getPC().setType("lu" if self.kind == "general" else "cholesky")
+        self.ksp.getPC().setType("lu" if self.kind not in SYMMETRIC else "cholesky")
         self.ksp.getPC().setFactorSolverType("mumps")
 
     def complete(self) -> None:
@@ -199,7 +202,7 @@ class Mumps(PetscSolver):
         """Loads on the bed or at sensors touch few unknowns. Telling MUMPS so halves the time."""
         factor = self.ksp.getPC()
         is_plain = self.ksp.getType() == "preonly" and factor.getFactorSolverType() == "mumps"
-        if len(block) < 8 or self.comm.size > 1 or not is_plain or self.kind == "general":
+        if len(block) < 8 or self.comm.size > 1 or not is_plain or self.kind not in SYMMETRIC:
             return super().solve(block, transpose, tolerance)
         (touched,) = np.nonzero(block.any(axis=0))
         if not 0 < len(touched) < block.shape[1] / 8:
@@ -211,6 +214,29 @@ class Mumps(PetscSolver):
         left = PETSc.Mat().createDense(solution.T.shape, array=solution.T, comm=self.comm)
         factor.getFactorMatrix().setMumpsIcntl(27, len(block))  # all in one pass
         factor.getFactorMatrix().matSolve(PETSc.Mat().createTranspose(rows), left)
+        return solution
+
+
+class PlainLU(PetscSolver):
+    """PETSc's own factorisation, on one rank. For a small matrix MUMPS's overhead is most of its time."""
+
+    prefix = "direct_"
+
+    def configure(self) -> None:
+        self.ksp.setType("preonly")
+        self.ksp.getPC().setType("lu")
+        self.ksp.getPC().setFactorSolverType("petsc")
+        self.ksp.getPC().setFactorOrdering("amd")
+        self.ksp.getPC().setFactorPivot(zeropivot=0.0)  # its default does not scale with the matrix
+        self._right, self._left = self.matrix.createVecs()
+
+    def solve(self, block: Array, transpose: bool, tolerance: float) -> Array:
+        factor, solution = self.ksp.getPC(), np.empty(block.shape)
+        apply = factor.applyTranspose if transpose else factor.apply
+        for given, found in zip(block, solution, strict=True):
+            self._right.array_w[:] = given
+            apply(self._right, self._left)
+            found[:] = self._left.array_r
         return solution
 
 
@@ -261,7 +287,7 @@ class Factor:
 
     def __init__(self, solver: Solver) -> None:
         self._solver = solver
-        self.is_direct = isinstance(solver, Cholmod | Mumps)
+        self.is_direct = isinstance(solver, Cholmod | Mumps | PlainLU)
 
     def solve(self, block: Array, *, transpose: bool = False, tolerance: float = 0.0) -> Array:
         """The solution for each row. A Krylov method may stop at a looser `tolerance`."""
@@ -322,5 +348,8 @@ class SolverPool:
         if self._krylov and not is_direct(self._pattern.getSize()[0], self._dimension, many=many):
             return self._krylov
         is_overridden = any(name in PETSc.Options() for name in ("pc_type", "direct_pc_type"))
-        is_plain = self._kind == "positive" and self._comm.size == 1 and not is_overridden
-        return Cholmod if is_plain else Mumps
+        if self._comm.size > 1 or is_overridden:
+            return Mumps
+        if self._kind == "diffusive" and self._pattern.getSize()[0] <= MAX_PLAIN_LU:
+            return PlainLU
+        return Cholmod if self._kind == "positive" else Mumps

@@ -7,15 +7,16 @@ import numpy as np
 import ufl
 from mpi4py import MPI
 from scipy import sparse
+from scipy.linalg import blas
 
-from geobayes.arrays import Array
+from geobayes.arrays import Array, Indices
 from geobayes.errors import SolveError
 from geobayes.fem.constraints import Constraints
 from geobayes.fem.dofs import component_of_dofs, components, dof_coordinates
 from geobayes.fem.forms import LocalMatrix, LocalVector, Projection, is_affine
 from geobayes.fem.jacobian import STEP_ACCURACY, KeptJacobian
 from geobayes.fem.saddle import Stokes, StokesPlan
-from geobayes.fem.solver import FEW_LAYERS, Factor, MatrixKind, SolverPool
+from geobayes.fem.solver import FEW_LAYERS, SYMMETRIC, Factor, MatrixKind, SolverPool
 from geobayes.parallel.layout import sum_over
 
 MAX_STEPS = 200  # generous, since most steps reuse a factor and are cheap
@@ -32,7 +33,8 @@ class SteadyProblem:
         state: The Function u in it, which receives the solution.
         constraints: Fixed values, periodicity and slip.
         kind: Of the Jacobian: "general"; "symmetric", if R is the derivative of an energy; or
-            "positive", if the Jacobian is also positive definite.
+            "positive", if the Jacobian is also positive definite. Or "diffusive", if it is not
+            symmetric, but needs no pivoting.
         start: A first guess of this rank's dofs, in the state's unit. It must meet the constraints
             with their values at zero, since those values are added to it.
         stokes: Lets a large Stokes problem be solved by a Krylov method.
@@ -40,6 +42,8 @@ class SteadyProblem:
     Attributes:
         is_linear: Whether R is linear in u, as found from the form.
         load: Point sources, by this rank's dof. They are subtracted from the assembled residual.
+        scale: The least size that the state is taken to have, where Newton's steps are measured.
+        tolerance: On the last of those steps, in `solve_from_here`.
         assembled: The last Jacobian that was factored, over this rank's cells and dofs.
     """
 
@@ -60,6 +64,7 @@ class SteadyProblem:
         self.prolongation, offset = constraints.resolve()
         self.offset = offset + start
         self._free_dofs = constraints.free_dofs
+        self.scale, self.tolerance = 1e-300, TOLERANCE
         self.load: Array | float = 0.0  # point sources: by dof, subtracted from the residual
         self.jacobian = ufl.algorithms.expand_derivatives(ufl.derivative(residual, state))
         self.is_linear = is_affine(residual, state)
@@ -67,7 +72,10 @@ class SteadyProblem:
         self._matrix = LocalMatrix(self.jacobian)
         self._projection = Projection(self._matrix, self.prolongation.matrix)
         numbers = component_of_dofs(space)
-        self._component_dofs = [np.flatnonzero(numbers == i) for i in range(len(components(space)))]
+        count = len(components(space))
+        self._component_dofs: list[Indices | slice] = [
+            np.flatnonzero(numbers == i) if count > 1 else slice(None) for i in range(count)
+        ]
         self._is_thin = stokes is not None and stokes.line_length <= 2 * FEW_LAYERS + 1
         krylov = None
         if stokes:
@@ -135,7 +143,7 @@ class SteadyProblem:
         """Solves by Newton's method from the present state. `keep_jacobian` reuses the last."""
         if not keep_jacobian:
             self._last_factor = None
-        self._newton(self.state.x.array.copy(), TOLERANCE)
+        self._newton(self.state.x.array.copy(), self.tolerance)
 
     def release_solvers(self) -> None:
         """Frees the factors that nothing holds, when no solve is to follow soon."""
@@ -151,7 +159,7 @@ class SteadyProblem:
         self._newton(None, tolerance)
 
     def _newton(self, start: Array | None, tolerance: float) -> None:
-        dofs, has_energy = self.state.x.array, self.kind != "general"
+        dofs, has_energy = self.state.x.array, self.kind in SYMMETRIC
         dofs[:] = self.offset if start is None else start
         residual = self._reduced_residual()
         norm = self._dot(residual, residual)
@@ -213,7 +221,7 @@ class SteadyProblem:
                 length /= 4
             elif not search:
                 return length, trial
-            elif self.kind != "general" and slope < 0:
+            elif self.kind in SYMMETRIC and slope < 0:
                 # The residual is an energy's gradient: stop near the least energy on the line.
                 if trial_slope <= -0.25 * slope:
                     return length, trial
@@ -239,8 +247,8 @@ class SteadyProblem:
         return self.prolongation.transpose(self._vector.assemble() - self.load)
 
     def _dot(self, left: Array, right: Array) -> float:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return float(sum_over(self.comm, left @ right))
+        own = blas.ddot(left, right) if len(left) else 0.0  # unlike NumPy's, it overflows quietly
+        return float(sum_over(self.comm, np.array(own)))
 
     def _relative_size(self, change: Array) -> float:
         """The largest change of any component, relative to that component's largest value."""
@@ -250,7 +258,7 @@ class SteadyProblem:
             [[np.abs(a[dofs]).max(initial=0.0) for a in both] for dofs in self._component_dofs]
         )
         self.comm.Allreduce(MPI.IN_PLACE, peaks, op=MPI.MAX)
-        return float((peaks[:, 0] / np.maximum(peaks[:, 1], 1e-300)).max())
+        return float((peaks[:, 0] / np.maximum(peaks[:, 1], self.scale)).max())
 
     def _is_round_off(self, residual: Array) -> bool:
         """Whether the residual is as small as the cancellation in its terms allows."""

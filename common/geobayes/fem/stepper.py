@@ -115,8 +115,8 @@ class Stepper:
         return values + self.timetable.fixed
 
     def show(self, values: Array, time: float) -> None:
-        """Sets the state, and the schedules' targets, to those of this time."""
-        self._state.x.array[:] = self.whole(values, time)
+        """Sets the state, and the schedules' targets, to those of this time, with a rate of zero."""
+        self._state.x.array[:], self._rate.x.array[:] = self.whole(values, time), 0.0
 
     def settle(self, guess: Array, time: float) -> Step:
         """The steady state under the forcing from just before this time."""
@@ -200,6 +200,9 @@ class Stepper:
         if self.problem.is_linear:
             self.problem.correct(self._jacobian())
         else:
+            if number:  # the stages' times are evenly spaced, after the first
+                trend = step.values[number] - step.values[number - 1]
+                self._state.x.array[:] += trend * (0.5 if number == 1 else 1.0)
             self.problem.solve_from_here(keep_jacobian=number > 0)
         return self._state.x.array - self.timetable.fixed
 

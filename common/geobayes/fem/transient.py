@@ -28,6 +28,7 @@ from geobayes.model import Linearization, SparseJacobian
 from geobayes.parallel.layout import Layout, sum_over
 
 TOLERANCE = 1e-4
+SCALED_TOLERANCE = 1e-8  # on Newton's last step, as a share of a `scale` that is given
 # A linearisation keeps its steps if they fit in this many bytes a rank. Otherwise it solves them
 # again, and holds at most MAX_KEPT states at each level of a tree (Griewank 1992).
 MAX_TAPE_BYTES, MAX_KEPT = 1e8, 32
@@ -48,7 +49,7 @@ class TransientProblem(Evolution):
         times: When each datum is read. They never fall. A reading at the time of a jump in a
             schedule comes just before it.
         constraints: Fixed values, periodicity and slip.
-        kind: Of the Jacobian: "general", "symmetric" or "positive".
+        kind: Of the Jacobian: as for a `SteadyProblem`.
         initial: u at `start`: a number, an array for this rank's dofs, or a Function other than
             `state`, which may be a parameter.
         balanced: Whether u starts in balance with the forcing from before `start` instead. That
@@ -60,6 +61,8 @@ class TransientProblem(Evolution):
             the largest change of the state, and of the readings.
         typical: The parameters at which the steps are chosen. By default, zeros.
         steps: The times of the steps, in place of that choice. Readings and jumps are added.
+        scale: A size of u, such as an aquifer's thickness. Newton's steps are measured by it,
+            which they must be if u may be zero everywhere.
         content: A linear form M(u), which makes the equation F + dM/dt = 0. Steps conserve it,
             even where it is far from linear in u.
         integrals: Further readings: each is a form of u with no test function, and its weight in
@@ -85,6 +88,7 @@ class TransientProblem(Evolution):
         tolerance: float = TOLERANCE,
         typical: Array | None = None,
         steps: ArrayLike | None = None,
+        scale: float | None = None,
         content: ufl.Form | None = None,
         integrals: Sequence[tuple[ufl.Form, Array]] = (),
     ) -> None:
@@ -117,6 +121,8 @@ class TransientProblem(Evolution):
             content,
         )
         self.layout = self._stepper.model.layout
+        if scale:
+            self._stepper.problem.scale, self._stepper.problem.tolerance = scale, SCALED_TOLERANCE
         is_steady = balanced and bool((self.times == start).all())
         self.is_sparse = is_steady and self._stepper.model.is_sparse and not integrals
         self._initial_parameters = [p for p in parameters if p.function is initial]
@@ -159,6 +165,10 @@ class TransientProblem(Evolution):
         times = self._times_between(self.start, end)
         for step in self._stepper.march(self._begin(parameters).values[-1], times):
             yield from self._stepper.stages(step)
+
+    def stand_at_start(self, parameters: Array) -> None:
+        """Sets the residual's Functions to those at `start`, with a rate of zero."""
+        self._stepper.show(self._begin(parameters).values[-1], self.start)
 
     def linearize(self, parameters: Array) -> Linearization:
         parameters, stepper, planned = parameters.copy(), self._stepper, self.steps.tolist()

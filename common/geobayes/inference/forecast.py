@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import linalg, special
 
-from geobayes.arrays import Array, Indices
+from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import SolveError
 from geobayes.filters.ensemble import Ensemble
 from geobayes.gaussian import Gaussian
@@ -121,10 +121,12 @@ def forecast_outputs(
     *,
     own_variance: Array | float = 0.0,
     drawn: int = 0,
+    unwanted: Mask | bool = False,
 ) -> Forecast:
     """As `forecast`, for the `wanted` outputs. Each has an error of its `own_variance` too.
 
-    The first `drawn` of them come from draws of a Gaussian law, if they are far from linear.
+    The first `drawn` of them come from draws of a Gaussian law, if they are far from linear. Any
+    of those that are `unwanted` call for none.
     """
     corrected = Corrected(model, budget, posterior.data, wanted)
     open_patterns, size = budget.unexplained[:, wanted], corrected.data_size
@@ -151,7 +153,7 @@ def forecast_outputs(
     covariance = law.layout.inner(slopes, law.covariance(slopes)) + rest
     sd = np.sqrt(np.maximum(np.diag(covariance), 0.0))
     quantiles = linear.value + np.outer(special.ndtri(LEVELS), sd)
-    if not drawn:
+    if not drawn or np.all(unwanted):
         return Forecast(quantiles, covariance)
 
     def outputs(numbers: range, pulled: bool) -> Array:
@@ -176,7 +178,7 @@ def forecast_outputs(
     values, linear_values, _ = solved(PROBES, pulled=True)
     bend = np.sqrt(np.sum((values - linear_values) ** 2, axis=0) / max(len(values), 1))
     sd = np.maximum(sd, 1e-150)  # a drag under floating ice has none
-    if not (is_bent := groups.agree(bend > MAX_BEND * sd[:drawn])).any():
+    if not (is_bent := groups.agree((bend > MAX_BEND * sd[:drawn]) > unwanted)).any():
         return Forecast(quantiles, covariance)
     # Weights are exact, but among many parameters or with sharp data a few draws take them all.
     for pulled in (False, True)[law.layout.size > MAX_WEIGHTED :]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,10 +79,20 @@ class Estimate:
         noise = self.errors.own_sd**2 / self.posterior.likelihood_weight
         return Fit(mean, np.sqrt(variance + self.errors.discrepancy[1]), np.sqrt(variance + noise))
 
-    def forecast(self, wanted: slice, predictions: Predictions) -> Forecast | None:
-        """Of the `wanted` outputs: the named `predictions`, and then their candidates."""
+    def forecast(
+        self,
+        wanted: slice,
+        predictions: Predictions,
+        withheld: Mapping[str, tuple[float, str]] | None = None,
+    ) -> Forecast | None:
+        """Of the `wanted` outputs: the named `predictions`, and then their candidates.
+
+        `withheld` is as in a `RunOutput`.
+        """
         if wanted.start == wanted.stop:
             return None
+        ends = {name: time for name, (time, _) in (withheld or {}).items()}
+        times = [predictions.times.get(name, [np.finfo(float).max]) for name in predictions.units]
         doubts = predictions.of_each_output(predictions.doubts, 0.0)
         return forecast_outputs(
             self.errors.outputs,
@@ -94,6 +105,7 @@ class Estimate:
             own_variance=self.errors.discrepancy[1][wanted]
             + resized(doubts**2, wanted.stop - wanted.start),
             drawn=len(doubts),
+            unwanted=np.concatenate(times) >= predictions.of_each_output(ends, np.inf),
         )
 
     @functools.cached_property
