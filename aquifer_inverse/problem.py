@@ -40,8 +40,9 @@ from geobayes.report.estimate import Estimate
 from geobayes.report.implied import Implied
 from geobayes.report.output import RunOutput
 
-# A mesh up to this size is measured against one with four times its cells.
-MAX_DOUBLED_UNKNOWNS = 30_000
+# A mesh up to this size is measured against one with four times its cells. With steps in time,
+# which are halved too, the second size holds.
+MAX_DOUBLED_UNKNOWNS, MAX_STEPPED_UNKNOWNS = 30_000, 600
 
 
 class AquiferProblem(Problem):
@@ -148,7 +149,8 @@ class AquiferProblem(Problem):
         return dataclasses.replace(site, radial=radial_elements(site, self._fields, self._sensors))
 
     def yardstick_ratios(self) -> Sequence[float]:
-        return [2.0] if self._unknowns <= MAX_DOUBLED_UNKNOWNS else [0.5, 2.0]
+        most = MAX_DOUBLED_UNKNOWNS if self.site.is_linear else MAX_STEPPED_UNKNOWNS
+        return [2.0] if self._unknowns <= most else [0.5, 2.0]
 
     @property
     def _unknowns(self) -> int:

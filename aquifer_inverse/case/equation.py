@@ -92,4 +92,4 @@ class Equation:
 
 
 def _at_start(model: AquiferModel, parameters: Array) -> Array:
-    return linearity.heads_on_map(model.aquifer, model.heads(parameters, np.zeros(1)))
+    return linearity.heads_on_map(model.aquifer, model.history(parameters, np.zeros(1))[0])

@@ -91,7 +91,11 @@ def build_domain(
         notes = frame.check({"domain.outline": given[0]} | spots)
         with blaming("domain.outline"):
             rings, numbers = check_rings(given)
-        size, degree = sizing(shapely.Polygon(rings[0], rings[1:]).area, 25)
+        # Steps in time make each cell some fifty times as dear.
+        may_step = case.given("bottom") or any(
+            b.drain or (b.river and b.river.bottom is not None) for b in case.boundary
+        )
+        size, degree = sizing(shapely.Polygon(rings[0], rings[1:]).area, 12 if may_step else 25)
         sizes = Sizing(scale * size, scale * GRADING[degree], cores)
         lines = inner_lines(case, rings, frame, np.vstack(list(spots.values())), size)
         meshed = mesh_outline(rings, sizes, lines)

@@ -72,7 +72,8 @@ class DomainKeys(Keys):
     )
     cell_size: Distance | None = key(
         "m. The largest cell. By default a sixth of the shortest range, within 1/120 to 1/25 of "
-        "the domain's width; if unbounded, up to 1/10 of that of the area with wells and sensors. "
+        "the domain's width; up to 1/12 with a bottom or a drain; "
+        "if unbounded, up to 1/10 of that of the area with wells and sensors. "
         "Without it, cells also follow the fields' detail and the lengths at boundaries",
         None,
     )

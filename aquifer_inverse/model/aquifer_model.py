@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from aquifer_inverse.model.aquifer import Aquifer
 from aquifer_inverse.model.method import Method
 from aquifer_inverse.model.observation import Observation, conductance_rows
 from aquifer_inverse.model.parameters import rows_of
+from aquifer_inverse.model.recording import Recording
 from aquifer_inverse.model.sensors import Sensors
 from aquifer_inverse.model.series.matrices import Matrices
 from aquifer_inverse.model.series.method import SeriesMethod
@@ -66,6 +67,7 @@ class AquiferModel(Evolution):
         self._is_planned = fast_path and not (site.is_linear or site.terms)
         self._matrices = Matrices.of(self.aquifer) if fast_path else None
         self.has_fast_path = self._matrices is not None
+        self._recording: Recording | None = None
         self._observe(sensors)
 
     def observing(self, sensors: Sensors) -> AquiferModel:
@@ -76,10 +78,22 @@ class AquiferModel(Evolution):
         other._observe(sensors)
         return other
 
+    def recorded(self, parameters: Array, times: Array, end: float) -> AquiferModel:
+        """A model that has solved these `parameters` once, up to the last of these `times`.
+
+        It gives their data and their history from that, at any sensors. Between its own steps it
+        interpolates, but one ends at the time `end`. The series need no such help.
+        """
+        other = copy.copy(self)
+        if isinstance(self.method, SteppingMethod):
+            times = np.append(times[times > 0], self.times)
+            other._recording = self.method.record(parameters, times, np.array([end]))
+        return other
+
     def predict(self, parameters: Array) -> Array:
-        return self._factors(parameters) * (
-            self.method.predict(parameters) + self.observation.offsets
-        )
+        kept = self._kept(parameters)
+        data = kept.read(self.observation) if kept else self.method.predict(parameters)
+        return self._factors(parameters) * (data + self.observation.offsets)
 
     def linearize(self, parameters: Array) -> Linearization:
         inner, parameters = self.method.linearize(parameters), parameters.copy()
@@ -115,15 +129,12 @@ class AquiferModel(Evolution):
     ) -> tuple[Array, Array]:
         return self._advance(states, parameters, t0, self.times[data.stop - 1], data)
 
-    def heads(self, parameters: Array, times: Array) -> Array:
-        """At `times` that rise from 0, in d: the whole states, by time, run and dof."""
-        return self.whole_states(self.method.history(parameters, times)[0])
-
-    def whole_states(self, rows: Array) -> Array:
-        """Likewise, from `rows` of this rank's slices: one for each run at each time."""
-        size = self.aquifer.stack.size
+    def history(self, parameters: Array, times: Array) -> tuple[Array, list[Iterator[float]]]:
+        """As `Method.history`, for `times` in d, but with whole states by time, run and dof."""
+        kept, size = self._kept(parameters), self.aquifer.stack.size
+        rows, moments = kept.history(times) if kept else self.method.history(parameters, times)
         whole = Layout([Part("head", size)], self.layout.comm).gather(rows)
-        return whole.reshape(-1, self.aquifer.run_count, size)
+        return whole.reshape(-1, self.aquifer.run_count, size), moments
 
     def state_noise(self, field: Gaussian) -> Callable[[Stream, Sequence[int]], Array]:
         """Process noise on the head in each test, for `FilterSettings`.
@@ -179,6 +190,10 @@ class AquiferModel(Evolution):
             ends[row] = end.ravel()
             readings[row] = (readings[row] + offsets) * self._factors(vector)[data]
         return ends, readings
+
+    def _kept(self, parameters: Array) -> Recording | None:
+        kept = self._recording
+        return kept if kept and kept.parameters is parameters else None
 
     def _factors(self, parameters: Array) -> Array:
         """By which uncertain conductances multiply the data."""

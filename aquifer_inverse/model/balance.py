@@ -30,8 +30,7 @@ class History:
         """`pumping_only` leaves the background out of the budget, as an unbounded aquifer needs."""
         aquifer, site = model.aquifer, model.aquifer.site
         times = snapshot_times(aquifer, end)
-        heads, moments = model.method.history(parameters, times)
-        heads = model.whole_states(heads)
+        heads, moments = model.history(parameters, times)
 
         def budget(run: int) -> dict[str, float]:
             ends = heads[[0, -1]][:, sorted({0, run})].sum(axis=1)

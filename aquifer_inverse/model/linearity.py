@@ -37,7 +37,7 @@ def linearised(site: Site) -> Site:
 
 
 def heads_on_map(aquifer: Aquifer, states: Array) -> Array:
-    """From `AquiferModel.heads`, to those at each layer's top: by layer, time, test and vertex.
+    """From `AquiferModel.history`, to those at each layer's top: by layer, time, test and vertex.
 
     The first test is that without wells.
     """
@@ -69,7 +69,7 @@ def is_outgrown(
     """`model` is that of the `linearised` site, and `noise` is in m. It looks to the last sensor."""
     aquifer, end = model.aquifer, float(sensors.time.max())
     times = np.union1d(snapshot_times(aquifer, end), [end / 100, end / 10])
-    heads = heads_on_map(aquifer, model.heads(parameters, times))
+    heads = heads_on_map(aquifer, model.history(parameters, times)[0])
     if _leaves_a_bed(site, heads):
         return True
     if not site.has_water_table:
@@ -105,7 +105,7 @@ def is_outgrown(
         return True
     try:
         true = AquiferModel(site, sensors, model.layout)
-        true_heads = heads_on_map(true.aquifer, true.heads(parameters, times))
+        true_heads = heads_on_map(true.aquifer, true.history(parameters, times)[0])
         return bool(np.abs(true_heads[..., far] - heads).max() > allowed)
     except SolveError:
         return True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -68,10 +68,15 @@ class Observation:
             times = np.where(times > 0, times, JUST_AFTER * times[times > 0].min(initial=1e-3))
         return cls(sites, site_of_datum, runs, times, offsets, integrals)
 
+    @property
+    def on_whole_heads(self) -> Array:
+        """As `runs`, on each test's whole head in place of its change."""
+        return np.column_stack([self.runs[:, 0] - self.runs[:, 1:].sum(axis=1), self.runs[:, 1:]])
+
     def take(self, data: Indices, times: Array) -> Observation:
         """These data, at other times, and with no offsets."""
-        chosen = {"site_of_datum": self.site_of_datum[data], "runs": self.runs[data]}
-        return replace(self, times=times, offsets=np.zeros(len(data)), **chosen)  # type: ignore[arg-type]
+        sites, runs = self.site_of_datum[data], self.runs[data]
+        return Observation(self.sites, sites, runs, times, np.zeros(len(data)), self.integrals)
 
 
 def conductance_rows(sensors: Sensors, aquifer: Aquifer) -> sparse.csr_array | None:

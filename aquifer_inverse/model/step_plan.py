@@ -74,24 +74,55 @@ class StepPlan:
         )
 
 
-def anchors(
-    patterns: Sequence[Pattern], times: Array, fineness: float
-) -> tuple[Array, sparse.csr_array]:
-    """The readings' times that need a step of their own; and from values there, to all `times`."""
-    distinct, which = np.unique(times, return_inverse=True)
-    jumps = np.unique(np.concatenate([[-1.0, 0.0], *(p.times[p.times > 0] for p in patterns)]))
-    periods = np.searchsorted(jumps, distinct) - 1
-    chosen, blocks = [], []
-    for own in np.split(np.arange(len(distinct)), np.flatnonzero(np.diff(periods)) + 1):
+def anchors(patterns: Sequence[Pattern], times: Array, fineness: float) -> Array:
+    """Those of the readings' times that need a step of their own."""
+    distinct, jumps = np.unique(times), _jumps(patterns)
+    periods, chosen = np.searchsorted(jumps, distinct) - 1, []
+    for own in _groups(periods):
         logs = np.log(distinct[own] - jumps[periods[own[0]]])
         kept = _thinned(logs, np.log(GROWTH) / max(fineness, 1.0))
-        if len(kept) < _NEIGHBOURS or 1.5 * len(kept) > len(own):
-            kept = np.arange(len(own))
-        chosen.append(distinct[own[kept]])
-        blocks.append(
-            sparse.eye_array(len(own)) if len(kept) == len(own) else _cubic(logs[kept], logs)
-        )
-    return np.concatenate(chosen), sparse.csr_array(sparse.block_diag(blocks, format="csr")[which])
+        is_dense = _NEIGHBOURS <= len(kept) < len(own) / 1.5
+        chosen.append(distinct[own[kept] if is_dense else own])
+    return np.concatenate(chosen)
+
+
+def between_steps(patterns: Sequence[Pattern], steps: Array, times: Array) -> sparse.csr_array:
+    """From values at the times of `steps`, to these `times`. It is cubic, or linear past a jump."""
+    distinct, which = np.unique(times.clip(steps[0], steps[-1]), return_inverse=True)
+    jumps = np.append(_jumps(patterns), np.inf)
+    periods = np.searchsorted(jumps, distinct) - 1
+    # The steps that lie in each time's period.
+    first, stop = (np.searchsorted(steps, jumps[periods + side], "right") for side in (0, 1))
+    following = np.searchsorted(steps, distinct)
+    is_smooth = (first < following) & (following < stop)
+    counts = np.where(is_smooth, np.minimum(stop - first, _NEIGHBOURS), 2)
+    counts[steps[following] == distinct] = 1
+    starts = np.where(
+        is_smooth, (following - counts // 2).clip(first, stop - counts), following - counts + 1
+    )
+
+    columns = np.minimum(starts[:, None] + np.arange(_NEIGHBOURS), (starts + counts - 1)[:, None])
+    places = np.column_stack([distinct, steps[columns]])
+    places[is_smooth] = np.log(places[is_smooth] - jumps[periods[is_smooth], None])
+    wanted, near = places[:, 0], places[:, 1:]
+    weights = (np.arange(_NEIGHBOURS) < counts[:, None]).astype(float)
+    for i, j in itertools.permutations(range(_NEIGHBOURS), 2):  # Lagrange's formula
+        own = max(i, j) < counts
+        weights[own, i] *= (wanted - near[:, j])[own] / (near[:, i] - near[:, j])[own]
+    entries = weights.ravel(), columns.ravel(), _NEIGHBOURS * np.arange(len(distinct) + 1)
+    matrix = sparse.csr_array(entries, (len(distinct), len(steps)))
+    matrix.eliminate_zeros()
+    return matrix[which]
+
+
+def _jumps(patterns: Sequence[Pattern]) -> Array:
+    """With one before time 0, and one at it."""
+    return np.unique(np.concatenate([[-1.0, 0.0], *(p.times[p.times > 0] for p in patterns)]))
+
+
+def _groups(numbers: Indices) -> list[Indices]:
+    """The places of each run of equal numbers."""
+    return np.split(np.arange(len(numbers)), np.flatnonzero(np.diff(numbers)) + 1)
 
 
 def _thinned(logs: Array, spacing: float) -> Indices:
@@ -101,17 +132,6 @@ def _thinned(logs: Array, spacing: float) -> Indices:
         within = int(np.searchsorted(logs, logs[kept[-1]] + spacing, "right")) - 1
         kept.append(max(within, kept[-1] + 1))
     return np.array(kept)
-
-
-def _cubic(nodes: Array, wanted: Array) -> sparse.csr_array:
-    """Lagrange's weights, on the nodes around each wanted place."""
-    first = (np.searchsorted(nodes, wanted) - _NEIGHBOURS // 2).clip(0, len(nodes) - _NEIGHBOURS)
-    columns = first[:, None] + np.arange(_NEIGHBOURS)
-    near, weights = nodes[columns], np.ones(columns.shape)
-    for i, j in itertools.permutations(range(_NEIGHBOURS), 2):
-        weights[:, i] *= (wanted - near[:, j]) / (near[:, i] - near[:, j])
-    starts = _NEIGHBOURS * np.arange(len(wanted) + 1)
-    return sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(wanted), len(nodes)))
 
 
 def _growing(lags: Array, fineness: float) -> Array:

@@ -1,7 +1,6 @@
 """Heads, data and derivatives by steps in time. It serves any residual."""
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -13,7 +12,8 @@ from aquifer_inverse.model.aquifer import Aquifer
 from aquifer_inverse.model.forcing import FOR_EVER, Pattern
 from aquifer_inverse.model.method import Method
 from aquifer_inverse.model.observation import Observation
-from aquifer_inverse.model.step_plan import StepPlan, anchors
+from aquifer_inverse.model.recording import Recording
+from aquifer_inverse.model.step_plan import StepPlan, anchors, between_steps
 from geobayes import InputError, Linearization, SolveError
 from geobayes.arrays import Array
 from geobayes.fem import Schedule, TransientProblem, time_steps
@@ -57,7 +57,12 @@ class SteppingMethod(Method):
         return tabulated(whole, layout) if layout.size <= FEW_PARAMETERS else whole
 
     def initial_state(self, parameters: Array) -> Array:
-        return _as_runs(self._at_time_zero(self._problems, parameters))
+        block = parameters[None]
+        states = [problem.initial_state(block) for problem in self._problems]
+        if self._start < 0:
+            each = zip(self._problems, states, strict=True)
+            states = [problem.advance(state, block, self._start, 0.0) for problem, state in each]
+        return _as_runs(np.vstack(states))
 
     def advance(
         self, state: Array, parameters: Array, t0: float, t1: float, data: slice
@@ -73,31 +78,22 @@ class SteppingMethod(Method):
         return _as_runs(np.vstack(ends)), np.vstack(readings).sum(axis=0)
 
     def history(self, parameters: Array, times: Array) -> tuple[Array, list[Iterator[float]]]:
-        aquifer, block = self.aquifer, parameters[None]
-        times = times * (not aquifer.site.steady)
+        return self.record(parameters, times).history(times)
+
+    def record(self, parameters: Array, times: Array, exact: Array | None = None) -> Recording:
+        """A run that is accurate at these `times`, and has steps that end at the `exact` ones."""
+        aquifer, site = self.aquifer, self.aquifer.site
+        times = np.unique(times * (not site.steady))
+        if self._is_planned and exact is not None:
+            times = np.union1d(anchors(aquifer.forcing.patterns, times, site.fineness), exact)
         unread = self._observation.take(np.zeros(len(times), int), times)
         problems = self._problems_of(unread, is_read=False)
-        heads = [self._at_time_zero(problems, parameters)]
-        is_still = [
-            aquifer.site.steady or (run == 0 and self._is_background_still) for run in self.carried
+        ends = [
+            self._start if run == 0 and self._is_background_still else times[-1]
+            for run in self.carried
         ]
-        for t0, t1 in itertools.pairwise(times):
-            each = zip(problems, heads[-1][:, None], is_still, strict=True)
-            heads.append(
-                np.vstack([h if still else p.advance(h, block, t0, t1) for p, h, still in each])
-            )
-
-        def at_rest(problem: TransientProblem) -> Iterator[float]:
-            problem.stand_at_start(parameters)
-            yield 1.0 if aquifer.site.steady else float(times[-1])
-
-        def stages(problem: TransientProblem) -> Iterator[float]:
-            return (w for w in problem.stages(parameters, times[-1]) if aquifer.time.value > 0)
-
-        moments = [
-            at_rest(p) if still else stages(p) for p, still in zip(problems, is_still, strict=True)
-        ]
-        return np.vstack([*map(_as_runs, heads)]), moments
+        steps = [list(p.solve(parameters, end)) for p, end in zip(problems, ends, strict=True)]
+        return Recording(aquifer, parameters, problems, steps)
 
     @cached_property
     def _problems(self) -> list[TransientProblem]:
@@ -111,9 +107,8 @@ class SteppingMethod(Method):
         times, which = np.unique(observation.times * (not site.steady), return_inverse=True)
         to_data = selection(which, len(times))
         if self._is_planned:
-            times, to_data = anchors(
-                self.aquifer.forcing.patterns, observation.times, site.fineness
-            )
+            times = anchors(self.aquifer.forcing.patterns, times, site.fineness)
+            to_data = between_steps(self.aquifer.forcing.patterns, times, observation.times)
         # The problems read each series once at each time that it needs, in order of time.
         kinds = np.column_stack([observation.site_of_datum, observation.runs])
         _, first, series = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
@@ -121,7 +116,7 @@ class SteppingMethod(Method):
         keys = entries.col.astype(int) * len(first) + series[entries.row]
         needed, column = np.unique(keys, return_inverse=True)
         read = observation.take(first[needed % len(first)], times[needed // len(first)])
-        runs = np.flatnonzero(_of_whole_heads(read.runs).any(axis=0)).tolist()
+        runs = np.flatnonzero(read.on_whole_heads.any(axis=0)).tolist()
         to_data = sparse.csr_array((entries.data, (entries.row, column)))
         if not (0 in runs and self._is_background_still):
             return self._problems_of(read, runs), to_data
@@ -143,14 +138,6 @@ class SteppingMethod(Method):
         is_driven = patterns or site.boundaries or is_fed
         return bool(is_level and not (is_driven or aquifer.given.is_uncertain("initial_head")))
 
-    def _at_time_zero(self, problems: Sequence[TransientProblem], parameters: Array) -> Array:
-        block = parameters[None]
-        states = [problem.initial_state(block) for problem in problems]
-        if self._start < 0:
-            each = zip(problems, states, strict=True)
-            states = [problem.advance(state, block, self._start, 0.0) for problem, state in each]
-        return np.vstack(states)
-
     def _problems_of(
         self, observation: Observation, runs: Sequence[int] | None = None, *, is_read: bool = True
     ) -> list[TransientProblem]:
@@ -161,7 +148,7 @@ class SteppingMethod(Method):
             is_at_rest = aquifer.starts_balanced
             plan = StepPlan.of(patterns, self._start, times, aquifer.site.fineness, is_at_rest)
             patterns, steps = plan.patterns, [plan.steps]
-        weights = _of_whole_heads(observation.runs) * is_read
+        weights = observation.on_whole_heads * is_read
         problems = [
             self._problem(run, observation, weights[:, run], patterns, *steps)
             for run in (range(aquifer.run_count) if runs is None else runs)
@@ -245,11 +232,6 @@ class SteppingMethod(Method):
                 yield Schedule("load", *steps, load.indices, load.data)
         for value in aquifer.drives.values():  # one that is always zero has no pattern
             yield Schedule(value, [FOR_EVER], [0.0])
-
-
-def _of_whole_heads(weights: Array) -> Array:
-    """From weights on the runs. The change that a test makes is its whole head less the first's."""
-    return np.column_stack([weights[:, 0] - weights[:, 1:].sum(axis=1), weights[:, 1:]])
 
 
 def _summed(runs: list[SparseJacobian]) -> SparseJacobian:

@@ -50,8 +50,9 @@ class Reporter:
 
     def of_forward_run(self) -> RunOutput:
         nothing = np.empty(0)
-        values, predicted = np.split(self._model.predict(nothing), [2 * len(self.survey.placed)])
-        output, _ = self._of_flow(nothing, self._columns(values))
+        model = self._recorded(nothing)
+        values, predicted = np.split(model.predict(nothing), [2 * len(self.survey.placed)])
+        output, _ = self._of_flow(model, nothing, self._columns(values))
         add_values(output, self._predictions, {"p50": predicted})
         mesh = output.meshes["aquifer"]
         output.map = MapLayers(mesh.points, mesh.cells, {}, fields=_gridded(mesh))
@@ -82,7 +83,8 @@ class Reporter:
         values, sd = spread(self._model)
         columns = self._columns(values) | self._columns(sd, "_sd")
         columns = _with_fit(columns, fit_columns(outputs, estimate))
-        output, levels = self._of_flow(joint.mean, columns)
+        point = joint.mean
+        output, levels = self._of_flow(self._recorded(point), point, columns)
         drying.add_risks(output, levels, lambda sensors: spread(self._model.observing(sensors))[1])
         implied.add_to(output)
         fields, joint_means = output.meshes["aquifer"], joint.layout.whole_parts(joint.mean)
@@ -144,10 +146,13 @@ class Reporter:
                     cells[survey.placed[own]] = column[own]
         return columns
 
+    def _recorded(self, parameters: Array) -> AquiferModel:
+        return self._model.recorded(parameters, self._sensors.time, self.survey.rows.time.max())
+
     def _of_flow(
-        self, parameters: Array, columns: Mapping[str, Any]
+        self, model: AquiferModel, parameters: Array, columns: Mapping[str, Any]
     ) -> tuple[RunOutput, list[WellLevels]]:
-        site, survey, model = self.site, self.survey, self._model
+        site, survey = self.site, self.survey
         table = survey.readings.table.columns() | dict(columns)
         history = History.of(model, parameters, survey.rows.time.max(), pumping_only=self.unbounded)
         fields = {}
@@ -176,11 +181,11 @@ class Reporter:
             [*pictures, self._map.flow(*final, site.tests[0])],
         )
         output.summary["tests"] = [test for test in site.tests if test]
+        levels = well_levels(model, parameters, float(self._sensors.time.max()))
+        drying.add_dry_wells(output, levels, self._wanted, self._predictions.start, site.steady)
         add_validity_checks(
             output, model, parameters, history, self._sensors, reads_heads=survey.reads_heads
         )
-        levels = well_levels(model, parameters, float(self._sensors.time.max()))
-        drying.add_dry_wells(output, levels, self._wanted, self._predictions.start, site.steady)
         return output, levels
 
     def _at_vertices(self, values: Array) -> Array:

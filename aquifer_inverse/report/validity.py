@@ -87,7 +87,7 @@ def _check_water_table(
     heads = heads_on_map(aquifer, history.heads)
     if end > history.times[-1] and not site.steady:
         times = np.linspace(history.times[-1], end, 5)
-        later = heads_on_map(aquifer, model.heads(parameters, np.union1d(0.0, times)))
+        later = heads_on_map(aquifer, model.history(parameters, np.union1d(0.0, times))[0])
         heads = np.concatenate([heads, later], axis=1)
     (chosen,) = np.nonzero(is_far(site, sensors, 1.0)[cells].all(axis=1))
     if len(chosen) == 0:
@@ -126,10 +126,11 @@ def _check_water_table(
     last = len(strata.names) - 1 if strata.has_elevations else 0
     bottom = strata.bottom[last, chosen] if strata.has_elevations else first[0] - thickness
     below = (np.minimum(bottom, first[last]) - lowest[last]) / strata.thickness[last, chosen]
-    if np.nanmax(below * (first[last] > bottom), initial=0.0) > PAST_A_LIMIT:
+    below *= first[last] > bottom
+    if np.nanmax(below, initial=0.0) > PAST_A_LIMIT and "dry_wells" not in output.summary:
         output.say(
             "bad",
-            f"The aquifer runs dry {where(below * (first[last] > bottom))}, and more water is taken "
+            f"The aquifer runs dry {where(below)}, and more water is taken "
             "than it holds. Check its bottom or thickness, the rates and the evaporation.",
         )
 

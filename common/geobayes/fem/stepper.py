@@ -44,6 +44,7 @@ BUTCHER = np.array(
 _W = np.tril(-GAMMA * np.linalg.inv(BUTCHER), -1)
 # Row i gives Z_i from u and the stages.
 _BASE_WEIGHTS = np.column_stack([1 - _W.sum(axis=1), _W])
+ALIKE = 1.15  # steps whose lengths are within this factor share a Jacobian
 MAX_HALVINGS = 12  # of a step on which Newton's method fails
 
 
@@ -102,12 +103,13 @@ class Stepper:
             map(id, (*jacobian.coefficients(), *jacobian.constants()))
         )
         self._factor: Factor | None = None
+        self._factored_length = 0.0  # of the steps that Newton's method has a Jacobian for
 
     def assign(self, parameters: Array, time: float) -> None:
         """Begins a run, with these parameters."""
         self.model.assign(parameters)
         self.timetable.set_until(time, force=True)
-        self._factor = None
+        self._factor, self._factored_length = None, 0.0
 
     def whole(self, values: Array, time: float) -> Array:
         """With the scheduled fixed values added."""
@@ -115,7 +117,7 @@ class Stepper:
         return values + self.timetable.fixed
 
     def show(self, values: Array, time: float) -> None:
-        """Sets the state, and the schedules' targets, to those of this time, with a rate of zero."""
+        """Sets the state and the schedules' targets to this time's, with a rate of zero."""
         self._state.x.array[:], self._rate.x.array[:] = self.whole(values, time), 0.0
 
     def settle(self, guess: Array, time: float) -> Step:
@@ -203,7 +205,11 @@ class Stepper:
             if number:  # the stages' times are evenly spaced, after the first
                 trend = step.values[number] - step.values[number - 1]
                 self._state.x.array[:] += trend * (0.5 if number == 1 else 1.0)
-            self.problem.solve_from_here(keep_jacobian=number > 0)
+            length = step.end - step.start
+            is_alike = 0 < length / ALIKE < self._factored_length < length * ALIKE
+            if not is_alike:
+                self._factored_length = length
+            self.problem.solve_from_here(keep_jacobian=is_alike)
         return self._state.x.array - self.timetable.fixed
 
     def _enter(self, step: Step, number: int, values: Array) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import dolfinx
 import numpy as np
@@ -162,13 +162,25 @@ class TransientProblem(Evolution):
 
         Sets the residual's Functions to those of each stage in turn, and yields its weight.
         """
-        times = self._times_between(self.start, end)
-        for step in self._stepper.march(self._begin(parameters).values[-1], times):
+        return self.stages_of(parameters, itertools.islice(self.solve(parameters, end), 1, None))
+
+    def solve(self, parameters: Array, end: float) -> Iterator[Step]:
+        """The steps up to the time `end`. The first has no length, and ends at the start."""
+        yield (beginning := self._begin(parameters))
+        yield from self._stepper.march(beginning.values[-1], self._times_between(self.start, end))
+
+    def stages_of(self, parameters: Array, steps: Iterable[Step]) -> Iterator[float]:
+        """As `stages`, for `steps` that `solve` gave for these `parameters`."""
+        self._stepper.assign(parameters, self.start)
+        for step in steps:
             yield from self._stepper.stages(step)
 
-    def stand_at_start(self, parameters: Array) -> None:
-        """Sets the residual's Functions to those at `start`, with a rate of zero."""
-        self._stepper.show(self._begin(parameters).values[-1], self.start)
+    def ends_of(self, parameters: Array, steps: Iterable[Step]) -> Iterator[None]:
+        """Likewise, sets the Functions to those at the end of each step, with a rate of zero."""
+        self._stepper.assign(parameters, self.start)
+        for step in steps:
+            self._stepper.show(step.values[-1], step.end)
+            yield
 
     def linearize(self, parameters: Array) -> Linearization:
         parameters, stepper, planned = parameters.copy(), self._stepper, self.steps.tolist()
