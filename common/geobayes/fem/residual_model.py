@@ -46,7 +46,7 @@ class ResidualModel(Model):
         by_parameter = (ufl.derivative(problem.residual, p.function) for p in parameters)
         forms = map(ufl.algorithms.expand_derivatives, by_parameter)
         # One that sets only a transient problem's initial state has no derivative here.
-        self._derivatives = [
+        self.derivatives = [
             (parameter, LocalMatrix(form))
             for parameter, form in zip(parameters, forms, strict=True)
             if not form.empty()
@@ -135,7 +135,7 @@ class ResidualModel(Model):
         """Returns each parameter, with its columns of -P' dR/dm. P is `prolongation`."""
         return [
             (parameter, -(prolongation.T @ (derivative.assemble() @ parameter.spread.matrix)))
-            for parameter, derivative in self._derivatives
+            for parameter, derivative in self.derivatives
         ]
 
     def _actions(

@@ -336,6 +336,18 @@ class SolverPool:
         solver.factor(values)
         return factor
 
+    def factor_apart(self, values: Array) -> Factor:
+        """With a solver that the pool does not keep."""
+        solver = self._choose(many=True)(self._pattern.duplicate(), self._kind)
+        counts["factorisations"] += 1
+        solver.factor(values)
+        return Factor(solver)
+
+    @property
+    def is_light(self) -> bool:
+        """Whether its factors are small, and hold no communicator."""
+        return self._choose(many=True) is PlainLU
+
     def release(self) -> None:
         self._solvers = list(itertools.compress(self._solvers, ~self._idle()))
 

@@ -239,6 +239,15 @@ class SteadyProblem:
         self.assembled = self._matrix.with_values(values)
         return self._pool.factor(self._projection(values), many=many or self._is_thin)
 
+    def factor_apart(self) -> Factor:
+        """As `factor`, with a solver of its own, which is freed with it."""
+        return self._pool.factor_apart(self._projection(self._matrix.values()))
+
+    @property
+    def has_light_factors(self) -> bool:
+        """Whether hundreds of them may be held at once."""
+        return self._pool.is_light
+
     def assemble_jacobian(self) -> sparse.csr_array:
         """Returns the Jacobian at the state, over this rank's cells and dofs."""
         return self._matrix.assemble()

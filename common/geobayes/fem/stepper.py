@@ -13,7 +13,7 @@ conserved adds (M(U_i) - the same sum of M(u) and the M(U_j)) / (gamma h).
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import dolfinx
@@ -58,6 +58,16 @@ class Step:
     start: float
     end: float
     values: list[Array]  # on this rank's dofs, ghosts included
+
+
+@dataclass(frozen=True)
+class StageSlopes:
+    """The derivatives of one stage's equation, over this rank's cells."""
+
+    factor: Factor  # by the stage's own unknowns
+    by_parameters: list[sparse.csr_array]  # by each of their Functions
+    by_base: sparse.csr_array | None  # minus that by Z
+    by_earlier: list[sparse.csr_array]  # minus those by u and the earlier stages, through a content
 
 
 class Stepper:
@@ -146,39 +156,66 @@ class Stepper:
             self._rate.x.array[:] = self._per_step.value * change
             yield weight * (step.end - step.start)
 
-    def tangent(self, step: Step, changes: Array, parameter_changes: Array) -> Array:
-        """The changes of u at the step's end, from those at its start. Both go by row."""
+    def slopes(self, step: Step, number: int, *, lasting: bool = False) -> StageSlopes:
+        """Of one stage. A `lasting` factor is not in the way of later ones."""
+        self._enter(step, number, step.values[number + 1])
+        on_values = [matrix.assemble() for matrix in self._by_earlier[: number + 1]]
+        return StageSlopes(
+            self.problem.factor_apart() if lasting else self._jacobian(),
+            [matrix.assemble() for _, matrix in self.model.derivatives],
+            self._by_base and self._by_base.assemble(),
+            on_values,
+        )
+
+    def pushed(self, block: Array) -> list[Array]:
+        """The changes of the parameters' Functions, by entry and row, from a block of theirs."""
+        parts = self.model.layout.split(block)
+        return [p.spread.apply(parts[p.part.name]).T.copy() for p, _ in self.model.derivatives]
+
+    def pulled(self, gradients: Sequence[Array], rows: int) -> Array:
+        """The transpose of `pushed`."""
+        layout, result = self.model.layout, np.zeros((rows, self.model.layout.local_size))
+        for (p, _), gradient in zip(self.model.derivatives, gradients, strict=True):
+            result[:, layout.columns[p.part.name]] += p.spread.transpose(gradient.T)
+        return result
+
+    def tangent(
+        self, stages: Iterable[StageSlopes], changes: Array, pushed: Sequence[Array]
+    ) -> Array:
+        """The changes of u at a step's end, from those at its start. Both go by row."""
         prolongation, known = self.problem.prolongation, [changes]
-        for number, values in enumerate(step.values[1:]):
-            self._enter(step, number, values)
-            force, _ = self.model.forcing(prolongation.matrix)
-            loads = prolongation.accumulate(force(parameter_changes))
-            if self._by_base:
-                loads += prolongation.transpose(_base(known, number) @ self._by_base.assemble().T)
-            for change, by_earlier in zip(known, self._by_earlier, strict=False):
-                loads += prolongation.transpose(change @ by_earlier.assemble().T)
-            known.append(prolongation.apply(self._jacobian().solve(loads)))
+        for number, stage in enumerate(stages):
+            loads = np.zeros(changes.shape[::-1])
+            for matrix, change in zip(stage.by_parameters, pushed, strict=True):
+                loads -= matrix @ change
+            if stage.by_base is not None:
+                loads += stage.by_base @ _base(known, number).T
+            for matrix, change in zip(stage.by_earlier, known, strict=False):
+                loads += matrix @ change.T
+            known.append(prolongation.apply(stage.factor.solve(prolongation.transpose(loads.T))))
+            del stage  # so that its solver can serve again
         return known[-1]
 
-    def adjoint(self, step: Step, weights: Array) -> tuple[Array, Array]:
-        """The transpose of `tangent`: weights on u at the step's start, and on the parameters."""
-        prolongation, count = self.problem.prolongation, len(step.values) - 1
+    def adjoint(
+        self, stages: Iterable[StageSlopes], count: int, weights: Array, gradients: Sequence[Array]
+    ) -> Array:
+        """The transpose of `tangent`, whose `count` stages come last first. It adds to `gradients`."""
+        prolongation = self.problem.prolongation
         on_values = [*(np.zeros(weights.shape) for _ in range(count)), weights]
-        on_parameters = np.zeros((len(weights), self.model.layout.local_size))
-        for number in reversed(range(count)):
-            self._enter(step, number, step.values[number + 1])
-            loads = prolongation.transpose(on_values[number + 1])
-            adjoints = self._jacobian().solve(loads, transpose=True)
-            _, force_transpose = self.model.forcing(prolongation.matrix)
-            on_parameters += force_transpose(prolongation.fetch(adjoints))
-            on_dofs = prolongation.apply(adjoints)
-            for earlier, by_earlier in enumerate(self._by_earlier[: number + 1]):
-                on_values[earlier] += on_dofs @ by_earlier.assemble()
-            if self._by_base:
-                on_base = on_dofs @ self._by_base.assemble()
-                for earlier in range(number + 1):
-                    on_values[earlier] += _BASE_WEIGHTS[number, earlier] * on_base
-        return on_values[0], on_parameters
+        for stage in stages:
+            count -= 1
+            loads = prolongation.transpose(on_values[count + 1])
+            adjoints = prolongation.apply(stage.factor.solve(loads, transpose=True)).T.copy()
+            for matrix, gradient in zip(stage.by_parameters, gradients, strict=True):
+                gradient -= matrix.T @ adjoints
+            for earlier, matrix in enumerate(stage.by_earlier):
+                on_values[earlier] += (matrix.T @ adjoints).T
+            if stage.by_base is not None:
+                on_base = (stage.by_base.T @ adjoints).T
+                for earlier in range(count + 1):
+                    on_values[earlier] += _BASE_WEIGHTS[count, earlier] * on_base
+            del stage
+        return on_values[0]
 
     def _steps(self, values: Array, start: float, end: float, halvings: int) -> Iterator[Step]:
         step = Step(start, end, [values])

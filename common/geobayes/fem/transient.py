@@ -23,7 +23,7 @@ from geobayes.fem.integral import Integral
 from geobayes.fem.parameter import Parameter
 from geobayes.fem.schedule import Schedule
 from geobayes.fem.solver import MatrixKind
-from geobayes.fem.stepper import ORDER, Step, Stepper
+from geobayes.fem.stepper import ORDER, StageSlopes, Step, Stepper
 from geobayes.model import Linearization, SparseJacobian
 from geobayes.parallel.layout import Layout, sum_over
 
@@ -32,6 +32,8 @@ SCALED_TOLERANCE = 1e-8  # on Newton's last step, as a share of a `scale` that i
 # A linearisation keeps its steps if they fit in this many bytes a rank. Otherwise it solves them
 # again, and holds at most MAX_KEPT states at each level of a tree (Griewank 1992).
 MAX_TAPE_BYTES, MAX_KEPT = 1e8, 32
+# It also keeps as many stages' matrices as fit in this, at about so many bytes for each dof.
+MAX_SLOPE_BYTES, SLOPE_BYTES = 1.2e8, 900
 
 
 class TransientProblem(Evolution):
@@ -195,15 +197,30 @@ class TransientProblem(Evolution):
             times.append(step.end)
             tape += [step] * is_taped
 
+        # Assembling and factoring a small problem's stages takes far longer than solving with them.
+        kept: dict[tuple[float, float, int], StageSlopes] = {}
+        room = MAX_SLOPE_BYTES // (SLOPE_BYTES * most_dofs) if most_dofs else 0
+        room *= is_taped and stepper.problem.has_light_factors
+        read = functools.cache(lambda number: self._slopes(*ends[number]))
+        ends = [(first, self.start), *((step.values[-1], step.end) for step in tape)]
+
+        def slopes(step: Step, *, backward: bool = False) -> Iterator[StageSlopes]:
+            for number in range(len(step.values) - 1)[:: -1 if backward else 1]:
+                key = step.start, step.end, number
+                if key not in kept and len(kept) < room:
+                    kept[key] = stepper.slopes(step, number, lasting=True)
+                yield kept.get(key) or stepper.slopes(step, number)
+
         def jvp(block: Array) -> Array:
             stepper.assign(parameters, self.start)
-            changes = self._first_changes(beginning, block)
+            pushed = stepper.pushed(block)
+            changes = stepper.tangent(slopes(beginning), self._first_changes(block), pushed)
             data = np.zeros((len(block), self.data_size))
-            rows = self._rows_at(self.start)
-            data[:, rows] = changes @ self._slopes(first, self.start).T
-            for step in tape or stepper.march(first, times):
-                changes, rows = stepper.tangent(step, changes, block), self._rows_at(step.end)
-                data[:, rows] = changes @ self._slopes(step.values[-1], step.end).T
+            data[:, self._rows_at(self.start)] = (read(0) @ changes.T).T
+            for number, step in enumerate(tape or stepper.march(first, times), 1):
+                changes = stepper.tangent(slopes(step), changes, pushed)
+                sensors = read(number) if tape else self._slopes(step.values[-1], step.end)
+                data[:, self._rows_at(step.end)] = (sensors @ changes.T).T
             return sum_over(self.layout.comm, data)
 
         def vjp(block: Array) -> Array:
@@ -213,15 +230,15 @@ class TransientProblem(Evolution):
             count = int(np.searchsorted(times, last))
             steps = reversed(tape[:count]) if tape else self._backward(first, times[: count + 1])
             weights = np.zeros((len(block), len(first)))
-            gradient = np.zeros((len(block), self.layout.local_size))
-            for step in steps:
-                rows = self._rows_at(step.end)
-                weights += block[:, rows] @ self._slopes(step.values[-1], step.end)
-                weights, own = stepper.adjoint(step, weights)
-                gradient += own
-            rows = self._rows_at(self.start)
-            weights += block[:, rows] @ self._slopes(first, self.start)
-            return gradient + self._first_gradient(beginning, weights)
+            gradients = [
+                0 * each for each in stepper.pushed(np.zeros((len(block), len(parameters))))
+            ]
+            for number, step in enumerate(itertools.chain(steps, [beginning])):
+                sensors = read(count - number) if tape else self._slopes(step.values[-1], step.end)
+                weights += (sensors.T @ block[:, self._rows_at(step.end)].T).T
+                stages = slopes(step, backward=True)
+                weights = stepper.adjoint(stages, len(step.values) - 1, weights, gradients)
+            return stepper.pulled(gradients, len(block)) + self._first_gradient(weights)
 
         def matrices() -> SparseJacobian:
             stepper.assign(parameters, self.start)
@@ -249,16 +266,15 @@ class TransientProblem(Evolution):
             return self._stepper.settle(values, self.start)
         return Step(self.start, self.start, [values])
 
-    def _first_changes(self, beginning: Step, block: Array) -> Array:
+    def _first_changes(self, block: Array) -> Array:
         changes = np.zeros((len(block), len(self._first)))
         for parameter in self._initial_parameters:
             changes += parameter.spread.apply(self.layout.split(block)[parameter.part.name])
-        changes = self._prolongation.apply(changes[:, self._free])
-        return self._stepper.tangent(beginning, changes, block)
+        return self._prolongation.apply(changes[:, self._free])
 
-    def _first_gradient(self, beginning: Step, weights: Array) -> Array:
+    def _first_gradient(self, weights: Array) -> Array:
         """The transpose of `_first_changes`."""
-        weights, gradient = self._stepper.adjoint(beginning, weights)
+        gradient = np.zeros((len(weights), self.layout.local_size))
         on_dofs = np.zeros_like(weights)
         on_dofs[:, self._free] = self._prolongation.transpose(weights)
         for parameter in self._initial_parameters:
