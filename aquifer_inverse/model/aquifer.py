@@ -68,8 +68,7 @@ class Aquifer:
             if not boundary.is_fixed
         }
         self.drives |= {name: boundary.value for name, boundary in self.boundaries.items()}
-        named = [dofs for name, dofs in self.forcing.fixed_dofs.items() if name != FAR_FIELD]
-        is_free = ~np.any([np.zeros(self.stack.size, bool), *named], axis=0)
+        is_free = ~self.forcing.is_named
         self.start = given.head("initial_head", self.stack.ties @ sparse.diags_array(1.0 * is_free))
         self.parameters = given.parameters
         self._vectors: dict[int, LocalVector] = {}

@@ -42,12 +42,14 @@ class Pattern:
 class Forcing:
     patterns: list[Pattern]
     is_fixed: Mask  # by dof
+    is_named: Mask  # likewise: whether a boundary gives its head
     fixed_dofs: dict[str, Mask]  # of each fixed-head boundary
 
     @classmethod
     def of(cls, stack: Stack, holds_far_field: bool) -> Forcing:
         site, patterns, fixed_dofs = stack.site, [], {}
-        nothing, is_fixed = sparse.csr_array((1, stack.size)), np.zeros(stack.size, bool)
+        nothing = sparse.csr_array((1, stack.size))
+        is_fixed, is_named = np.zeros((2, stack.size), bool)
 
         def on(sheets: Indices, dofs: Indices) -> Mask:
             return np.bincount(stack.dofs_in(sheets, dofs), minlength=stack.size) > 0
@@ -63,22 +65,27 @@ class Forcing:
             patterns.append(Pattern(label, nothing, lift, times[1:], sizes[1:], (0,), **kind))
 
         for boundary in site.boundaries:
-            lift = nothing
+            if not boundary.is_fixed:
+                add_background(boundary.name, nothing, boundary.value, is_drive=True)
+            if boundary.kind != "head":
+                continue
+            # Where two heads meet, the first one named holds. One that is gauged jumps too, so that
+            # the flow through its thin bed is no small difference of large numbers.
+            sheets = stack.sheets_of(site.layers_of(boundary))
+            own = on(sheets, site.elements.dofs_on(boundary.edges)) & ~is_named
+            is_named |= own
             if boundary.is_fixed:
-                sheets = stack.sheets_of(site.layers_of(boundary))
-                # Where two fixed heads meet, the first one named holds.
-                own = on(sheets, site.elements.dofs_on(boundary.edges)) & ~is_fixed
                 fixed_dofs[boundary.name], is_fixed = own, is_fixed | own
-                profile = 1.0 if boundary.profile is None else boundary.profile
-                lift = sparse.csr_array([stack.ties @ (own * np.resize(profile, stack.size))])
-            add_background(boundary.name, lift, boundary.value, is_drive=not boundary.is_fixed)
+            profile = 1.0 if boundary.profile is None else boundary.profile
+            lift = sparse.csr_array([stack.ties @ (own * np.resize(profile, stack.size))])
+            add_background(boundary.name, lift, boundary.value)
         for name, schedule in site.weather.items():
             add_background(weather_drive(name), nothing, schedule, is_drive=True, is_weather=True)
         if len(site.far_edges) and holds_far_field:
             rim = (
                 site.radial.starts[1:] - 1 if site.radial else site.elements.dofs_on(site.far_edges)
             )
-            fixed_dofs[FAR_FIELD] = far = on(stack.sheets, rim) & ~is_fixed
+            fixed_dofs[FAR_FIELD] = far = on(stack.sheets, rim) & ~is_named
             is_fixed |= far
 
         for i, well in enumerate(site.wells):
@@ -98,4 +105,6 @@ class Forcing:
                 patterns.append(
                     Pattern(SLUG, nothing, sparse.csr_array(level), np.zeros(1), slug, runs)
                 )
-        return cls([pattern for pattern in patterns if pattern.sizes.any()], is_fixed, fixed_dofs)
+        return cls(
+            [pattern for pattern in patterns if pattern.sizes.any()], is_fixed, is_named, fixed_dofs
+        )

@@ -111,11 +111,7 @@ class Sensors:
     @classmethod
     def join(cls, lists: Sequence[Sensors]) -> Sensors:
         starts = np.cumsum([0, *(len(sensors.time) for sensors in lists)])
-
-        def describe(datum: int) -> str:
-            which = int(np.searchsorted(starts, datum, side="right")) - 1
-            return lists[which].describe(datum - starts[which])
-
+        describe = functools.partial(_of_joined, [sensors.describe for sensors in lists], starts)
         columns = {n: np.concatenate([getattr(s, n) for s in lists]) for n in cls._columns()}
         return cls(**columns, describe=describe)
 
@@ -242,3 +238,8 @@ class Sensors:
 
 def _of_taken(describe: Callable[[int], str], data: Indices, datum: int) -> str:
     return describe(int(data[datum]))
+
+
+def _of_joined(describes: Sequence[Callable[[int], str]], starts: Indices, datum: int) -> str:
+    which = int(np.searchsorted(starts, datum, side="right")) - 1
+    return describes[which](datum - starts[which])

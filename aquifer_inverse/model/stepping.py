@@ -208,13 +208,14 @@ class SteppingMethod(Method):
             ],
         )
 
-    def _first_guess(self) -> Array | float:
+    def _first_guess(self) -> Array:
         """Where the search for a balance begins. A low head may leave no water to flow."""
         site = self.aquifer.site
         if "initial_head" in site.values_of(0):
             return self.aquifer.start.x.array
         surface = np.nanmax(site.strata.surface[0]) if site.has_water_table else -np.inf
-        return max(site.highest_level, float(surface)) + 0.1 * (not site.is_linear)
+        level = max(site.highest_level, float(surface)) + 0.1 * (not site.is_linear)
+        return level * ~self.aquifer.forcing.is_named[self.aquifer.spaces.dofs.numbers]
 
     def _schedules(self, run: int, patterns: Sequence[Pattern]) -> Iterator[Schedule]:
         aquifer, spaces = self.aquifer, self.aquifer.spaces

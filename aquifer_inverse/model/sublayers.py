@@ -27,11 +27,9 @@ DOUBT = {"conductivity": 5.0, "anisotropy": 10.0}  # factors by which inferred v
 
 
 def fitted_to(site: Site, sensors: Sensors, parts: Collection[str]) -> Site:
-    """The site with the detail that these sensors need. `parts` names the parameters."""
-    if site.sublayers is not None:
-        return site
+    """The site with the detail that these sensors need, if it has none. `parts` names the parameters."""
     known = quantities_by_layer(site, parts)
-    cuts = [
+    cuts = site.sublayers or [
         _cuts(_features(site, layer, sensors, known[layer], parts), site.fineness)
         for layer in range(len(known))
     ]
@@ -40,7 +38,9 @@ def fitted_to(site: Site, sensors: Sensors, parts: Collection[str]) -> Site:
         for n, b in enumerate(site.boundaries)
     ]
     reaches = {n: _skin_reach(well, sensors) for n, well in enumerate(site.wells) if well.radius}
-    return dataclasses.replace(site, sublayers=cuts, boundaries=boundaries, skin_reaches=reaches)
+    return dataclasses.replace(
+        site, sublayers=cuts, boundaries=boundaries, skin_reaches=site.skin_reaches or reaches
+    )
 
 
 def _features(

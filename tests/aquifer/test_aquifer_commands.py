@@ -179,7 +179,7 @@ def test_ensembles_find_a_truth_that_is_far_out_in_the_prior(solve, method):
         ("boundary=[]; aquifer.steady=true", "aquifer.steady: the water has no outlet"),
         ("boundary=[]", 'initial_head = "steady": the water has no outlet'),
         ("boundary=[]; domain={}; aquifer.steady=true", "no outlet"),
-        ("aquifer.specific_yield=0.1", "give one of specific_storage and specific_yield"),
+        ("aquifer.bottom=0", "give a thickness; or a bottom"),
         (
             "aquifer={specific_yield=15, thickness=1}",
             "aquifer.specific_yield: is 15, but must be at most 1",

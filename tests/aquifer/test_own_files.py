@@ -182,7 +182,7 @@ def test_every_way_gives_the_clean_result(solve, files, settings):
         ("well=[{name='PW 9', rate=1}]", "well[0]: there is no site named 'PW 9'"),
         ("well=[{file='pumps.geojson'}]", "no column is named rate"),
         ("domain.outline=pumps.geojson", "holds 0 polygons"),
-        ("boundary=[{along=[[0, 0], [1, 1]], head=1}]", "along: follows no whole edge"),
+        ("boundary=[{along=[[0, 0], [1, 1]], head=1}]", "along: lies outside the domain"),
         ("a=" + "[" * 30 + "]" * 30, "past the limit of 20 levels"),
     ],
     ids=lambda text: text[:30],

@@ -37,8 +37,6 @@ FAULTS = {
     "'porosity' is not known. Use one of: conductivity,": lambda: site({"porosity": 0.3}),
     "detail: 'conductivty' is not known": lambda: site(detail={"conductivty": np.ones(CELLS)}),
     "detail['thickness']: is 0 at entry 0": lambda: site(detail={"thickness": np.zeros(CELLS)}),
-    "specific_storage and specific_yield are both": lambda: site({"specific_yield": 0.2}),
-    "are both given, as values or as priors": lambda: model(parameter="log_specific_yield"),
     "Did you mean 'log_conductivity'?": lambda: model(parameter="log_conductivty"),
     "needs thickness": lambda: model(Site(ELEMENTS, {"conductivity": 1}, steady=True)),
     "needs specific_storage or": lambda: model(Site(ELEMENTS, {"conductivity": 1, "thickness": 1})),
@@ -78,8 +76,8 @@ FAULTS = {
     "Datum 1: x and y must be finite": lambda: reading([1, np.nan], 5),
     "Datum 0: time must be": lambda: reading(5, 5, -1),
     "Datum 0: patch_radius must be": lambda: reading(5, 5, 1, patch_radius=-1),
-    "boundaries: [1]": lambda: reading(5, 5, 1, river=0),
-    "a river's flow is no drawdown": lambda: reading(5, 5, 1, river=1, drawdown=True),
+    "or a fixed head: [0, 1]": lambda: reading(5, 5, 1, river=2),
+    "a river's flow has no patch_radius": lambda: reading(5, 5, 1, river=1, patch_radius=1),
 }
 
 

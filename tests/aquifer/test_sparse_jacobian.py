@@ -45,7 +45,7 @@ def test_the_matrices_give_the_jacobian_of_every_kind_of_reading_and_parameter(t
     model = AquiferModel(site, FLOW, prior.layout)
     assert model.has_fast_path == (not terms)
     model.linearize(prior.mean).matrices()  # other sensors must not get these
-    assert_matrices_are_the_jacobian(model.observing(Sensors.join([busy._sensors, FLOW])), prior)
+    assert_matrices_are_the_jacobian(model.observing(Sensors.join([busy.sensors, FLOW])), prior)
 
 
 def test_the_matrices_follow_a_model_of_some_parameters_and_outputs(comm):

@@ -236,15 +236,17 @@ def test_terms_in_physics_add_up_and_may_ask_for_a_new_quantity(monkeypatch):
     assert model.predict(NOTHING) == pytest.approx(3, rel=1e-4)
 
 
-def test_a_river_that_loses_touch_is_stepped_and_its_flow_is_not_misread(monkeypatch):
+def test_a_river_that_loses_touch_is_stepped_and_its_flow_follows_its_law(monkeypatch):
     def perched(head, v, stage, conductance):
         return conductance * (ufl.max_value(head, stage - 60) - stage) * v
 
     monkeypatch.setattr(physics, "river", perched)
     site = strip(CONFINED, [aq.Boundary("river", side(0, 0, STRIP), "river", 1.0, 0.5)])
     assert not aq.AquiferModel(site, aq.Sensors.of(9, 9), NO_PARAMETERS).has_fast_path
-    with pytest.raises(gb.InputError, match="only if its law is linear"):
-        aq.AquiferModel(site, aq.Sensors.of(9, 9, river=0), NO_PARAMETERS)
+    leaky = CONFINED | {"leakage_resistance": 1e-3, "leakage_head": -100}
+    site = dataclasses.replace(site, values=leaky, steady=True)
+    flow = aq.AquiferModel(site, aq.Sensors.of(9, 9, river=0), NO_PARAMETERS).predict(NOTHING)
+    assert flow == pytest.approx(0.5 * 60 * 40)
 
 
 def test_a_budget_of_pumping_alone_is_not_swamped_by_a_background_that_moves():
