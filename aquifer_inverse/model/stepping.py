@@ -215,7 +215,7 @@ class SteppingMethod(Method):
             return self.aquifer.start.x.array
         surface = np.nanmax(site.strata.surface[0]) if site.has_water_table else -np.inf
         level = max(site.highest_level, float(surface)) + 0.1 * (not site.is_linear)
-        return level * ~self.aquifer.forcing.is_named[self.aquifer.spaces.dofs.numbers]
+        return np.where(self.aquifer.forcing.is_named[self.aquifer.spaces.dofs.numbers], 0.0, level)
 
     def _schedules(self, run: int, patterns: Sequence[Pattern]) -> Iterator[Schedule]:
         aquifer, spaces = self.aquifer, self.aquifer.spaces

@@ -44,14 +44,15 @@ class SeriesMethod(Method):
 
     def history(self, parameters: Array, times: Array) -> tuple[Array, list[Iterator[float]]]:
         aquifer, count = self.aquifer, self.aquifer.run_count
-        # The end comes once more, for the integral of the head.
-        times = np.append(times, times[-1])
-        integrated = (np.arange(len(times)) == len(times) - 1) & (not aquifer.site.steady)
+        # The start and the end come once more, for the integral of the head between them.
+        times = np.append(times, [0.0, times[-1]])
+        integrated = (np.arange(len(times)) >= len(times) - 2) & (not aquifer.site.steady)
         runs = np.tile(np.eye(count), (len(times), 1))
         plan = Plan.of(aquifer, times.repeat(count), runs, integrated=integrated.repeat(count))
         fields = Reader.of_fields(plan).read(Flow(self._matrices, plan, parameters))[0]
         self._matrices.release_solvers()  # a history is a run's last solve
-        *heads, integrals = fields.reshape(len(times), count, -1)
+        *heads, before, integrals = fields.reshape(len(times), count, -1)
+        integrals = integrals - before * (not aquifer.site.steady)
         duration = 1.0 if aquifer.site.steady else float(times[-1])
 
         def mean_state(run: int) -> Iterator[float]:
