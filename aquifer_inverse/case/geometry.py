@@ -61,6 +61,10 @@ def build_domain(
         [[well.x, well.y, _core(case, well, sensors)] for well in wells if keys.refine]
     ).reshape(-1, 3)
 
+    # Steps in time make each cell some fifty times as dear, so they start from a coarser mesh.
+    beds = [b.drain or (b.river and b.river.bottom is not None) for b in case.boundary]
+    may_step = bool(case.given("bottom") or any(beds)) and not case.aquifer.steady
+
     def sizing(area: float, across: int) -> tuple[float, int]:
         """By default, `across` cells span the area, or more if a prior's range needs them."""
         width = np.sqrt(area)
@@ -91,12 +95,8 @@ def build_domain(
         notes = frame.check({"domain.outline": given[0]} | spots)
         with blaming("domain.outline"):
             rings, numbers = check_rings(given)
-        # Steps in time make each cell some fifty times as dear.
-        may_step = case.given("bottom") or any(
-            b.drain or (b.river and b.river.bottom is not None) for b in case.boundary
-        )
         size, degree = sizing(shapely.Polygon(rings[0], rings[1:]).area, 12 if may_step else 25)
-        sizes = Sizing(scale * size, scale * GRADING[degree], cores)
+        sizes = Sizing(scale * size, scale * GRADING[degree] * (1 + 0.7 * may_step), cores)
         lines = inner_lines(case, rings, frame, np.vstack(list(spots.values())), size)
         meshed = mesh_outline(rings, sizes, lines)
         edges = dict(zip([*map(str, numbers), *lines], meshed.edges.values(), strict=True))

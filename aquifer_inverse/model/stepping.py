@@ -17,7 +17,7 @@ from aquifer_inverse.model.step_plan import StepPlan, anchors, between_steps
 from geobayes import InputError, Linearization, SolveError
 from geobayes.arrays import Array
 from geobayes.fem import Schedule, TransientProblem, time_steps
-from geobayes.model import FEW_PARAMETERS, SparseJacobian, tabulated
+from geobayes.model import SparseJacobian, tabulated
 from geobayes.parallel.prolongation import selection
 
 
@@ -41,7 +41,18 @@ class SteppingMethod(Method):
 
     def predict(self, parameters: Array) -> Array:
         problems, to_data = self._read
-        return to_data @ sum(problem.predict(parameters) for problem in problems)
+        *others, last = problems
+        branch = min(self._test_begins(1), last.times[-1])
+        if not (others and self.aquifer.run_count == 2 and 0 < branch <= others[0].times[-1]):
+            return to_data @ sum(problem.predict(parameters) for problem in problems)
+        # Until the first well starts, the two runs are one.
+        block, early = parameters[None], slice(0, int(np.searchsorted(last.times, branch, "right")))
+        state, first = last.forecast_until(
+            last.initial_state(block), block, self._start, branch, early
+        )
+        late, end = slice(early.stop, None), last.times[-1]
+        rest = sum(p.forecast_until(state, block, branch, end, late)[1] for p in problems)
+        return to_data @ np.append(first, rest)
 
     def linearize(self, parameters: Array) -> Linearization:
         problems, to_data = self._read
@@ -53,8 +64,8 @@ class SteppingMethod(Method):
             vjp=lambda block: np.sum([part.vjp(block @ to_data) for part in parts], axis=0),
             matrices=(lambda: _summed([make() for make in each]).then(to_data)) if each else None,
         )
-        layout = self.aquifer.layout
-        return tabulated(whole, layout) if layout.size <= FEW_PARAMETERS else whole
+        is_swept = self.aquifer.layout.size and not self.aquifer.site.steady
+        return tabulated(whole, self.aquifer.layout) if is_swept else whole
 
     def initial_state(self, parameters: Array) -> Array:
         block = parameters[None]
@@ -116,12 +127,27 @@ class SteppingMethod(Method):
         keys = entries.col.astype(int) * len(first) + series[entries.row]
         needed, column = np.unique(keys, return_inverse=True)
         read = observation.take(first[needed % len(first)], times[needed // len(first)])
-        runs = np.flatnonzero(read.on_whole_heads.any(axis=0)).tolist()
+        read = replace(read, runs=self._fewest_runs(read))
+        runs = np.flatnonzero(read.on_whole_heads.any(axis=0)).tolist() or [0]
         to_data = sparse.csr_array((entries.data, (entries.row, column)))
         if not (0 in runs and self._is_background_still):
             return self._problems_of(read, runs), to_data
         at_start = self._problems_of(replace(read, times=0 * read.times), [0])
         return at_start + self._problems_of(read, runs[1:]), to_data
+
+    def _test_begins(self, run: int) -> float:
+        """When a test's first well starts."""
+        patterns = (pattern for pattern in self.aquifer.forcing.patterns if run in pattern.runs)
+        return min((float(p.times[p.sizes != 0][0]) for p in patterns), default=np.inf)
+
+    def _fewest_runs(self, read: Observation) -> Array:
+        """A test makes no change until its first well starts, so until then any run can serve."""
+        runs = read.runs.copy()
+        for run in self.carried[1:].tolist():
+            is_early = read.times <= self._test_begins(run)
+            is_needed = runs[~is_early, run].any() and self.aquifer.run_count == 2
+            runs[is_early, run] = runs[is_early, 0] * is_needed
+        return runs
 
     @cached_property
     def _is_background_still(self) -> bool:

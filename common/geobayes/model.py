@@ -18,7 +18,8 @@ from geobayes.arrays import Array
 from geobayes.errors import SolveError
 from geobayes.parallel.layout import Layout
 
-FEW_PARAMETERS = 16  # a block of so many tangents costs little more than one
+# For `tabulated`. A sweep through time costs as much as this many more rows in it would.
+_ROWS_OF_A_SWEEP, _TABULATED_AT_ONCE, _MAX_TABLE_ENTRIES = 32, 64, 1e7
 
 
 class SymmetricFactor(Protocol):
@@ -185,16 +186,33 @@ class FunctionModel(Model):
 
 
 def tabulated(linearization: Linearization, layout: Layout) -> Linearization:
-    """The same, for FEW_PARAMETERS. Its first product makes all of J, by one block of tangents."""
+    """The same, for a model whose every product takes a sweep through time.
+
+    Once its products have cost as much as all of J would, it makes that, and uses it from then on.
+    """
+    count, cost = len(linearization.value), 0
+    fewer = min(count, layout.size)
 
     @functools.cache
     def rows() -> Array:
-        return layout.local(linearization.jvp(layout.local(np.eye(layout.size))).T)
+        blocks = np.array_split(np.arange(fewer), -(-fewer // _TABULATED_AT_ONCE))
+        if fewer == count:
+            return np.vstack([linearization.vjp(np.eye(count)[block]) for block in blocks])
+        identity = layout.local(np.eye(layout.size))
+        return layout.local(np.vstack([linearization.jvp(identity[block]) for block in blocks]).T)
+
+    def pays(block: Array) -> bool:
+        nonlocal cost
+        # A caller with large blocks is making a table of its own.
+        cost += (
+            len(block) + _ROWS_OF_A_SWEEP if len(block) < 8 or fewer <= _TABULATED_AT_ONCE else 0
+        )
+        return cost >= fewer and count * layout.size <= _MAX_TABLE_ENTRIES
 
     return replace(
         linearization,
-        jvp=lambda block: layout.inner(block, rows()),
-        vjp=lambda block: block @ rows(),
+        jvp=lambda block: layout.inner(block, rows()) if pays(block) else linearization.jvp(block),
+        vjp=lambda block: block @ rows() if pays(block) else linearization.vjp(block),
     )
 
 

@@ -231,12 +231,12 @@ class PlainLU(PetscSolver):
         self._right, self._left = self.matrix.createVecs()
 
     def solve(self, block: Array, transpose: bool, tolerance: float) -> Array:
-        factor, solution = self.ksp.getPC(), np.empty(block.shape)
+        factor, solution = self.ksp.getPC(), np.zeros(block.shape)
         apply = factor.applyTranspose if transpose else factor.apply
-        for given, found in zip(block, solution, strict=True):
-            self._right.array_w[:] = given
+        for row in np.flatnonzero(block.any(axis=1)):
+            self._right.array_w[:] = block[row]
             apply(self._right, self._left)
-            found[:] = self._left.array_r
+            solution[row] = self._left.array_r
         return solution
 
 

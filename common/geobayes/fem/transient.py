@@ -33,7 +33,7 @@ SCALED_TOLERANCE = 1e-8  # on Newton's last step, as a share of a `scale` that i
 # again, and holds at most MAX_KEPT states at each level of a tree (Griewank 1992).
 MAX_TAPE_BYTES, MAX_KEPT = 1e8, 32
 # It also keeps as many stages' matrices as fit in this, at about so many bytes for each dof.
-MAX_SLOPE_BYTES, SLOPE_BYTES = 1.2e8, 900
+MAX_SLOPE_BYTES, SLOPE_BYTES = 2e8, 900
 
 
 class TransientProblem(Evolution):

@@ -38,8 +38,12 @@ def pulled_draw(
     posterior: Posterior,
     law: Gaussian,
     deviation: Array,
-) -> Array:
-    """Those outputs where the draw is pulled to. All such draws weigh the same."""
+    solves: int = MAX_SOLVES,
+) -> tuple[Array, Array]:
+    """Those outputs where the draw is pulled to; and as the first of its `solves` alone has them.
+
+    All such draws weigh the same.
+    """
     count = len(posterior.data)
 
     def at(change: Array) -> tuple[float, Array, Array]:
@@ -52,9 +56,17 @@ def pulled_draw(
         step = deviation - change - law.covariance(linearization.vjp(weights))[0]
         return _length(law, step), step, values
 
+    def finished(distance: float, step: Array, values: Array) -> Array:
+        """What is left of the way is taken in the linearised model."""
+        moved = values + linearization.jvp(step[None])[0] if np.isfinite(distance) else values
+        return np.where(moved * values > 0, moved, values)  # no sign is the linearisation's
+
     change, share = deviation, 1.0
     distance, step, values = at(change)
-    for _ in range(MAX_SOLVES - 1):
+    first = finished(distance, step, values)
+    if solves == 1 or distance < NEAR_ENOUGH:
+        return first, first
+    for _ in range(solves - 1):
         if distance < NEAR_ENOUGH:
             break
         moved = change + step * (share if np.isfinite(distance) else 0.5)
@@ -63,10 +75,7 @@ def pulled_draw(
             change, (distance, step, values) = moved, trial
         else:
             share /= 3
-    if np.isfinite(distance):  # what is left of the way is taken in the linearised model
-        moved = values + linearization.jvp(step[None])[0]
-        values = np.where(moved * values > 0, moved, values)  # no sign is the linearisation's
-    return values
+    return finished(distance, step, values), first
 
 
 def _outputs(model: Model, parameters: Array) -> Array:

@@ -1,6 +1,5 @@
 """Predictions with their uncertainty, and the sensors that would narrow them most."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,7 +12,7 @@ from geobayes.filters.ensemble import Ensemble
 from geobayes.gaussian import Gaussian
 from geobayes.inference.error_budget import Corrected, ErrorBudget
 from geobayes.inference.error_covariance import ApproximationError
-from geobayes.inference.fitted_draws import pulled_draw, weighted_draw
+from geobayes.inference.fitted_draws import MAX_SOLVES, pulled_draw, weighted_draw
 from geobayes.inference.hessian import BLOCK
 from geobayes.model import Linearization, Model
 from geobayes.parallel.groups import Groups
@@ -24,6 +23,8 @@ from geobayes.posterior import Posterior
 LEVELS = (0.05, 0.5, 0.95)  # the median, and a 90 % interval
 PROBES = 8  # draws that show whether a prediction is linear
 WEIGHTED_DRAWS, PULLED_DRAWS = 200, 64  # if it is not; the second kind takes several solves each
+FULL_PROBES = 3  # the first of those also show whether one solve is enough to pull a draw
+MILD_BEND, MILD_DRAWS = 0.4, 24  # a bend under so many sds needs only so many pulled draws
 MAX_WEIGHTED = 20  # parameters
 MAX_BEND = 0.2  # the RMS error of a prediction's linearisation that is put up with, in its sds
 
@@ -156,46 +157,94 @@ def forecast_outputs(
     if not drawn or np.all(unwanted):
         return Forecast(quantiles, covariance)
 
-    def outputs(numbers: range, pulled: bool) -> Array:
-        """A draw's outputs; what they would be if the model were linear; and its log weight."""
+    def outputs(numbers: range, solves: int) -> Array:
+        """A draw's outputs; those of a linear model; its log weight; and those after one solve.
+
+        With no `solves` to pull it by, it is weighed.
+        """
         (deviation,) = law.deviations(stream.child("draws"), numbers)
-        if pulled:
-            values, weight = pulled_draw(model, inner, posterior, law, deviation), 0.0
+        if solves:
+            (values, first), weight = (
+                pulled_draw(model, inner, posterior, law, deviation, solves),
+                0.0,
+            )
         else:
             values, weight = weighted_draw(model, posterior, law, deviation)
+            first = values
         noise = np.sqrt(np.diag(rest)) * stream.child("rest").normal(numbers, slice(0, size))[0]
-        both = np.vstack([corrected.of(values), linear.value + linear.jvp(deviation[None])]) + noise
-        return np.vstack([both, np.full(size, weight)])[None, :, :drawn]
+        straight = linear.value + linear.jvp(deviation[None])[0]
+        rows = [
+            corrected.of(values) + noise,
+            straight + noise,
+            np.full(size, weight),
+            corrected.of(first) + noise,
+        ]
+        return np.array(rows)[None, :, :drawn]
 
-    def solved(count: int, *, pulled: bool) -> Array:
-        work, record = (
-            functools.partial(outputs, pulled=pulled),
-            groups.checkpoint.record("forecast"),
-        )
-        draws = groups.deal(count, work, batch=1, title="Predictions", record=record)
+    def solved(numbers: range, solves: int) -> Array:
+        def work(some: range) -> Array:
+            return outputs(numbers[some.start : some.stop], solves)
+
+        record = groups.checkpoint.record("forecast draws")
+        draws = groups.deal(len(numbers), work, batch=1, title="Predictions", record=record)
         return draws[np.isfinite(draws).all(axis=(1, 2))].swapaxes(0, 1)
 
-    values, linear_values, _ = solved(PROBES, pulled=True)
-    bend = np.sqrt(np.sum((values - linear_values) ** 2, axis=0) / max(len(values), 1))
+    def in_sds(differences: Array) -> Array:
+        """The RMS of each wanted output's."""
+        squares = np.sum(differences**2, axis=0) / max(len(differences), 1)
+        return groups.agree(np.where(unwanted, 0.0, np.sqrt(squares) / sd[:drawn]))
+
     sd = np.maximum(sd, 1e-150)  # a drag under floating ice has none
-    if not (is_bent := groups.agree((bend > MAX_BEND * sd[:drawn]) > unwanted)).any():
+    draws = solved(range(FULL_PROBES), MAX_SOLVES)
+    is_near = len(draws[0]) == FULL_PROBES and in_sds(draws[0] - draws[3]).max() < MAX_BEND
+    solves = 1 if is_near else MAX_SOLVES
+    draws = np.hstack([draws, solved(range(FULL_PROBES, PROBES), solves)])
+    if not (is_bent := in_sds(draws[0] - draws[1]) > MAX_BEND).any():
         return Forecast(quantiles, covariance)
+
+    def shares(draws: Array) -> Array:
+        return special.softmax(draws[2][:, 0]) if len(draws[2]) else np.ones(1)
+
+    def are_enough(draws: Array, count: int) -> bool:
+        return bool(groups.agree(1 / np.sum(shares(draws) ** 2) > count / 3))
+
     # Weights are exact, but among many parameters or with sharp data a few draws take them all.
-    for pulled in (False, True)[law.layout.size > MAX_WEIGHTED :]:
-        count = PULLED_DRAWS if pulled else WEIGHTED_DRAWS
-        values, linear_values, logs = solved(count, pulled=pulled)
-        weights = special.softmax(logs[:, 0]) if len(logs) else np.ones(1)
-        if groups.agree(1 / (weights @ weights) > count / 3):
-            break
+    is_few, is_mild = law.layout.size <= MAX_WEIGHTED, False
+    if is_few and are_enough(weighed := solved(range(WEIGHTED_DRAWS), 0), WEIGHTED_DRAWS):
+        draws = weighed
     else:
-        raise SolveError("The model has no solution for most of the posterior. Narrow the priors.")
+        draws = np.hstack([draws, solved(range(PROBES, MILD_DRAWS), solves)])
+        is_mild = len(draws[0]) == MILD_DRAWS and in_sds(draws[0] - draws[1]).max() < MILD_BEND
+        if not is_mild:
+            draws = np.hstack([draws, solved(range(MILD_DRAWS, PULLED_DRAWS), solves)])
+        if not are_enough(draws, PULLED_DRAWS):
+            raise SolveError(
+                "The model has no solution for most of the posterior. Narrow the priors."
+            )
+    values, linear_values, weights = draws[0], draws[1], shares(draws)
     scales, sampled = np.ones(size), {}
     for output in np.flatnonzero(is_bent).tolist():
         scores = (linear_values[:, output] - linear.value[output]) / sd[output]
-        rising, below, sampled_sd = _summarise(values[:, output], weights * _strata(scores))
+        sample = (
+            _smoothed(scores, values[:, output])
+            if is_mild
+            else (values[:, output], weights * _strata(scores))
+        )
+        rising, below, sampled_sd = _summarise(*sample)
         quantiles[:, output], sampled[output] = np.interp(LEVELS, below, rising), (rising, below)
         scales[output] = sampled_sd / sd[output]
     return Forecast(quantiles, covariance * np.outer(scales, scales), sampled)
+
+
+def _smoothed(scores: Array, values: Array) -> tuple[Array, Array]:
+    """Many values and their weights, from a few that are nearly linear in standard normal `scores`.
+
+    They follow a parabola in the scores, with the few values' scatter about it.
+    """
+    parabola = np.polynomial.Polynomial.fit(scores, values, 2)
+    scatter = (values - parabola(scores)) * np.sqrt(len(values) / (len(values) - 3))
+    many = parabola(special.ndtri((np.arange(200) + 0.5) / 200))[:, None] + scatter
+    return many.ravel(), np.ones(many.size)
 
 
 def _jacobian(linear: Linearization, layout: Layout, groups: Groups) -> Array:
