@@ -1,4 +1,4 @@
-"""Which equation a case is solved by: the linear one, until a solution shows that it will not do."""
+"""Which equation solves a case: the linear one, until a solution shows that it will not do."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Equation:
     def seen_at_rest(
         self, site: Site, detail: Detail, sensors: Sensors, groups: Groups
     ) -> Equation:
-        """With the centres of the priors. Beds and bottoms may show at once that it is not linear."""
+        """At the priors' centres. Beds and bottoms may show at once that it is not linear."""
         has_beds = any(boundary.switches for boundary in site.boundaries)
         is_balanced = site.steady or "initial_head" not in site.values_of(0)
         if self.is_seen or not (has_beds or (is_balanced and site.strata.has_elevations)):
@@ -75,7 +75,7 @@ class Equation:
         noise: float,
         groups: Groups,
     ) -> Equation:
-        """At the parameters of a `fit` of the linear equation. `noise` is the readings' sd, in m."""
+        """At a `fit` of the linear equation. `noise` is the readings' sd, in m."""
         (layout, parameters), true = fit, dataclasses.replace(self, is_linear=False)
         model = AquiferModel(self.applied_to(site, detail), sensors, layout)
         moves = model.aquifer.starts_balanced or model.aquifer.given.is_uncertain("initial_head")

@@ -122,7 +122,7 @@ def _lags(case: AquiferCase, boundary: Boundary, sensors: Sensors) -> Array:
 
 
 def reach(case: AquiferCase, places: Places, duration: float) -> float:
-    """How far a disturbance can spread from these places, for properties far out in their priors."""
+    """How far a disturbance can spread from these places, with properties at their extremes."""
 
     def extreme(quantity: str, layer: int, sign: int) -> float | None:
         scopes = case.scopes_of(layer)
@@ -151,7 +151,7 @@ def reach(case: AquiferCase, places: Places, duration: float) -> float:
 
 
 def rough_thickness(case: AquiferCase, layer: int, places: Places) -> Array:
-    """Saturated, in m. It is a guess where the case gives a bottom, and neither a top nor a head."""
+    """Saturated, in m. It is a guess where a bottom has neither a top nor a head."""
     if given := case.given("thickness", layer):
         return evaluate(given[1], given[0], places, positive=True)
     above = case.given("bottom", layer - 1) if layer else None

@@ -98,8 +98,8 @@ class PropertyKeys(Keys):
         "A field, in m: an elevation, in place of `thickness`", None
     )
     top: Annotated[FieldValue, measured("m")] | None = key(
-        "Likewise. Below it the saturated thickness follows the head. By default, the bottom of the "
-        "layer above",
+        "Likewise. Below it the saturated thickness follows the head. By default, the bottom of "
+        "the layer above",
         None,
     )
     conductivity: Annotated[FieldValue, measured("m/d")] | None = key("A field, in m/d", None)
@@ -138,7 +138,7 @@ class AquiferKeys(PropertyKeys):
         "start",
     )
     water_table: Literal["linear"] | None = key(
-        "Keeps the saturated thickness fixed. By default it follows the head, wherever that matters",
+        "Keeps the saturated thickness fixed. By default it follows the head, where that matters",
         None,
     )
 

@@ -83,7 +83,7 @@ def _counts_from_start(site: Site) -> bool:
 
 
 def _sensors(model: AquiferModel, number: int, test: str, end: float) -> tuple[float, Sensors]:
-    """The radius at which they read the head: in the well, or over a disc that the mesh resolves."""
+    """The radius that they stand for. They read in the well, or over a disc of a few cells."""
     site, stack = model.aquifer.site, model.aquifer.stack
     well, cell = site.wells[number], site.well_cells[number]
     turns, sizes = changes(well.rate)

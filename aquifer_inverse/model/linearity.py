@@ -66,7 +66,7 @@ def is_nonlinear_at_rest(site: Site, heads: Array) -> bool:
 def is_outgrown(
     model: AquiferModel, site: Site, sensors: Sensors, parameters: Array, noise: float
 ) -> bool:
-    """`model` is that of the `linearised` site, and `noise` is in m. It looks to the last sensor."""
+    """Up to the last sensor. `model` is that of the `linearised` site; `noise` is in m."""
     aquifer, end = model.aquifer, float(sensors.time.max())
     times = np.union1d(snapshot_times(aquifer, end), [end / 100, end / 10])
     heads = heads_on_map(aquifer, model.history(parameters, times)[0])
@@ -87,9 +87,9 @@ def is_outgrown(
         )
         top, surface = strata.top[layer, chosen], strata.surface[layer, chosen]
         is_confined = strata.is_confined[layer, chosen]
-        if {"specific_yield", "specific_storage"} <= aquifer.known[layer]:
-            if np.where(is_confined, lowest < top, highest > top + 1e-3).any():
-                return True
+        crosses = np.where(is_confined, lowest < top, highest > top + 1e-3).any()
+        if crosses and {"specific_yield", "specific_storage"} <= aquifer.known[layer]:
+            return True
         moved = np.abs(np.minimum([lowest, highest], top) - surface)
         thickness = aquifer.in_cells("thickness", parameters, layer)[chosen]
         thinning = max(thinning, (moved / thickness).max(initial=0.0))

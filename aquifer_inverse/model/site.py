@@ -60,8 +60,8 @@ class Site:
         terms: Further terms of the flow equation, by their line in the water budget. One with the
             name of ours replaces it. See `physics`.
         layers: From the top down, if there are several.
-        weather: "recharge" and "evaporation" in m/d, where they vary in time. Times may be negative.
-            The first value holds from before its time.
+        weather: "recharge" and "evaporation" in m/d, where they vary in time. Times may be
+            negative. The first value holds from before its time.
         water_table: Whether the saturated thickness follows the head. By default it does where a
             bottom is given.
         rest_head: The water table at rest, by dof, if there is no initial head to give it.

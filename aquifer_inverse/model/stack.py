@@ -157,7 +157,7 @@ class Stack:
         return sparse.vstack(blocks, format="csr")
 
     def from_layer(self, layer: int) -> sparse.csr_array:
-        """From a layer's head at the site's dofs, to its sheets and to its share of wells' levels."""
+        """From a layer's head at the site's dofs, to its sheets and its share of wells' levels."""
         columns = np.full(self.size, -1)
         own = np.arange(self.grid.size)
         sheets = self.sheets_of([layer])

@@ -27,7 +27,7 @@ DOUBT = {"conductivity": 5.0, "anisotropy": 10.0}  # factors by which inferred v
 
 
 def fitted_to(site: Site, sensors: Sensors, parts: Collection[str]) -> Site:
-    """The site with the detail that these sensors need, if it has none. `parts` names the parameters."""
+    """The site with the detail that these sensors need. `parts` names the parameters."""
     known = quantities_by_layer(site, parts)
     cuts = site.sublayers or [
         _cuts(_features(site, layer, sensors, known[layer], parts), site.fineness)

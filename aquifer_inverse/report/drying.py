@@ -35,8 +35,8 @@ def add_dry_wells(
         reason = f"{_name(each)} runs dry {'in the steady state' if steady else when}"
         output.say(
             "bad",
-            f"{reason[0].upper()}{reason[1:]}, so it cannot give its rate, and no result holds from "
-            "then on. Lower the rate, or check the well's radius and the aquifer's thickness.",
+            f"{reason[0].upper()}{reason[1:]}, so it cannot give its rate, and no result holds "
+            "from then on. Lower the rate, or check the well's radius and the aquifer's thickness.",
         )
         output.summary.setdefault("dry_wells", []).append(
             {"well": each.well.name, "test": each.test, "time": time}

@@ -163,8 +163,8 @@ def test_a_well_that_pumped_before_the_start_recovers_when_it_stops(solve):
 
 def test_a_water_table_stores_its_specific_yield_and_warns_of_deep_drawdown(solve):
     case = (
-        "aquifer = { thickness = 7, conductivity = 60, specific_yield = 0.175, water_table = 'linear' }\n"
-        + WELL
+        "aquifer = { thickness = 7, conductivity = 60, specific_yield = 0.175, "
+        "water_table = 'linear' }\n" + WELL
     )
     result = solve(case, x=5, y=0, time=1e3 * TIMES)
     assert_within_1_percent(result, theis(5.0, TIMES), "water table")

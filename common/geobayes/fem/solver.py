@@ -218,7 +218,7 @@ class Mumps(PetscSolver):
 
 
 class PlainLU(PetscSolver):
-    """PETSc's own factorisation, on one rank. For a small matrix MUMPS's overhead is most of its time."""
+    """PETSc's own factorisation, on one rank. On a small matrix it is far faster than MUMPS."""
 
     prefix = "direct_"
 
