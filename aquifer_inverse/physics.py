@@ -101,6 +101,20 @@ def saturated_thickness(head: Expr, top: Expr, bottom: Expr, least: Expr, width:
     return least + ramp(head - bottom - least, width) - ramp(head - top, width)
 
 
+def sublayer_thickness(saturated: Expr, at_rest: Expr, upper: Expr, lower: Expr) -> Expr:
+    """Of one that lies from the share `upper` of a layer's thickness `at_rest`, to `lower`.
+
+    A falling water table pushes the sub-layers ahead of it, so that the upper ones thin first.
+    """
+    fall = 1 - saturated / at_rest
+
+    def depth(share: Expr) -> Expr:
+        power = share**4 + ufl.max_value(fall, 0) ** 4 * (1 - share**4)
+        return ufl.conditional(share > 0, ufl.sqrt(ufl.sqrt(power)), fall)
+
+    return at_rest * (depth(lower) - depth(upper))
+
+
 def water_table(head: Expr, top: Expr, bottom: Expr, width: Expr) -> Expr:
     """The head, held within the layer. Where it can leave it, `drainage` takes the rate of this."""
     return head - ramp(head - top - width, width) + ramp(bottom - head, width)

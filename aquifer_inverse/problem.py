@@ -351,6 +351,11 @@ class AquiferProblem(Problem):
             # It states the model's error, which a fit without it would take for an unstated one.
             unknowns = dataclasses.replace(unknowns, discrepancy=False)
 
+        def linear_model() -> Model:
+            linear = dataclasses.replace(self._equation, is_linear=True)
+            site = linear.applied_to(self._true_site, self._detailed)
+            return AquiferModel(site, self.survey.sensors, prior.layout)
+
         def describe(estimate: Estimate) -> RunOutput:
             assert isinstance(models.accurate, AquiferModel)
             at_every_row = models.accurate.observing(self.survey.both_at_every_row)
@@ -369,6 +374,7 @@ class AquiferProblem(Problem):
             describe,
             suspects(case, self.site, self.unbounded),
             settings,
+            simplified=None if self.site.is_linear else linear_model,
         )
 
 

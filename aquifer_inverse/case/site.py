@@ -23,8 +23,9 @@ from geobayes.io.geo.crs import Frame
 from geobayes.io.sources import FieldTable
 from geobayes.mesh.domain import Domain, adjacency
 
-# With no radius, a well's line begins at this share of the way to the nearest sensor.
-NOMINAL_WALL = 0.01
+# With no radius, a well's line begins at a wide well's, in m; but within these shares of the way to
+# the nearest sensor.
+NOMINAL_WALL, NEAREST_WALL, FURTHEST_WALL = 0.25, 0.01, 0.05
 
 
 def take_weather(
@@ -137,12 +138,17 @@ def radial_elements(site: Site, case: AquiferCase, sensors: Sensors) -> RadialEl
         is_conduit = well.casing or is_uncertain or is_split or np.ceil(last) - np.floor(first) > 1
         shares_test = any(w is not well and (w.test == well.test or not w.test) for w in wells)
         if len(wells) > 1 and (
-            (well.radius and is_conduit) or (site.has_water_table and shares_test)
+            ((well.radius or site.has_water_table) and is_conduit)
+            or (site.has_water_table and shares_test)
         ):
             return None
-    rows = [[w.x, w.y, w.radius or NOMINAL_WALL * sensors.clearance(w)] for w in wells]
+    rows = [[w.x, w.y, w.radius or _wall(sensors.clearance(w))] for w in wells]
     reach = np.ptp(site.elements.mesh.points[:, 0]) / 2
     return RadialElements.of(np.reshape(rows, (-1, 3)), reach, site.fineness)
+
+
+def _wall(clearance: float) -> float:
+    return float(np.clip(NOMINAL_WALL, NEAREST_WALL * clearance, FURTHEST_WALL * clearance))
 
 
 def _has_outlets(site: Site) -> bool:

@@ -85,16 +85,14 @@ def _counts_from_start(site: Site) -> bool:
 def _sensors(model: AquiferModel, number: int, test: str, end: float) -> tuple[float, Sensors]:
     """The radius that they stand for. They read in the well, or over a disc of a few cells."""
     site, stack = model.aquifer.site, model.aquifer.stack
-    well, cell = site.wells[number], site.well_cells[number]
+    well = site.wells[number]
     turns, sizes = changes(well.rate)
     # A level is lowest as a high rate ends.
     highest = np.argsort(-np.cumsum(sizes)[:-1], kind="stable")[:MOST_TURNS]
     times = np.concatenate([turns[1:][highest], np.linspace(0, end, 13)])
     times = np.append(times, turns[0] + max(end - turns[0], 0) * np.geomspace(1e-4, 1, 17))
     times = np.zeros(2) if site.steady else np.unique(times[times <= end])
-    radius = (
-        site.radial.radii[number][0] if site.radial else site.elements.cell_sizes(cell[None])[0]
-    )
+    radius = stack.nominal_radii[number] * (1 if site.radial else 2)
     if well.radius and (radius <= well.radius or number in stack.casings):
         return well.radius, Sensors.of(well.x, well.y, times, test=test)
     top, bottom = well.screen or (np.nan, np.nan)

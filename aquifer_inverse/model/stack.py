@@ -207,12 +207,20 @@ class Stack:
             rows = selection(site.radial.starts[:count], self.grid.size)
         else:
             # A point would draw the water table down without limit, so there it is a small ring.
-            radii = site.has_water_table * site.elements.cell_sizes(site.well_cells) / 2
+            radii = site.has_water_table * self.nominal_radii
             rows = disc_means(self.grid, self._well_places, radii, np.ones(count, bool))
         shares = [self._shares(well) * (well not in self.casings) for well in range(count)]
         levels = [self.level_dofs.get(well, -1) for well in range(count)]
         in_casings = selection(np.array(levels, int), self.size)
         return self._spread(rows, np.reshape(shares, (count, self._copies))) + in_casings
+
+    @cached_property
+    def nominal_radii(self) -> Array:
+        """For each well, the least radius that the mesh resolves, in m."""
+        site = self.site
+        if site.radial:
+            return np.array([line[0] for line in site.radial.radii[: len(site.wells)]])
+        return site.elements.cell_sizes(site.well_cells) / 2
 
     def transmissivity(self, layer: int) -> float:
         """A typical one at rest, in m^2/d. What only a parameter gives counts as 10."""
@@ -224,12 +232,15 @@ class Stack:
         well, lengths = self.site.wells[number], self._overlaps(number)
         (sheets,) = np.nonzero(lengths)
         is_uncertain = not {"skin", "casing_radius"}.isdisjoint(uncertain)
-        if not (well.radius and (well.casing or well.skin or is_uncertain or len(sheets) > 1)):
+        has_losses = well.radius and (well.casing or well.skin or is_uncertain)
+        # Sheets share a well's rate by their thickness, unless its level can decide, or must.
+        is_shared = len(sheets) > 1 and (well.radius or self.site.has_water_table)
+        if not (has_losses or is_shared):
             return
         self.casings[number] = len(self.pieces)
         self.pieces.append(Piece("casing", 0, 1.0, well=number))
         links: list[tuple[PieceKind, float]] = [("screen", 0.0)]
-        if well.skin < 0 or "skin" in uncertain:
+        if well.radius and (well.skin < 0 or "skin" in uncertain):
             links.append(("shortcut", self.site.skin_reaches.get(number, MAX_REACH)))
         for sheet, (kind, reach) in itertools.product(sheets.tolist(), links):
             layer = self.pieces[sheet].layer
@@ -250,7 +261,7 @@ class Stack:
 
     def _around(self, well: int, factor: float = 1.0) -> sparse.csr_array:
         """One row on a copy's dofs: the mean at this multiple of the well's radius."""
-        radius = factor * (self.site.wells[well].radius or 0.0)
+        radius = factor * (self.site.wells[well].radius or self.nominal_radii[well])
         return disc_means(
             self.grid, self._well_places[[well]], np.array([radius]), np.ones(1, bool)
         )

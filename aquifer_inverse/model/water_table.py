@@ -20,18 +20,19 @@ MAX_ROUNDING, ROUNDING = 0.05, 0.01  # in m, and as a share of the thickness: se
 def saturated_thickness(head: Expr, given: Coefficients) -> Expr:
     """Of each sheet. Where the thickness at rest is uncertain, so is the bottom."""
     strata, thickness = given.site.strata, given.expression("thickness")
-    is_lower = given.layers > 0
-    surface = np.where(is_lower & (not strata.has_elevations), -FAR, given.by_layer(strata.surface))
-    sheets_above = given.by_piece(lambda piece: piece.above / piece.share)
-    headroom = np.minimum(given.by_layer(strata.top - strata.surface), FAR) * (sheets_above == 0)
-    upper = given.in_cells(surface) - given.in_cells(sheets_above) * thickness
-
-    at_rest, share = given.by_layer(_known(strata.thickness)), given.by_piece(lambda p: p.share)
-    is_lowest = given.by_piece(lambda piece: piece.above + piece.share) > 1 - 1e-9
-    at_wells = np.minimum(LEAST_AT_WELLS, share / 2)
-    least = at_rest * np.where(is_lowest & _is_near_a_well(given), at_wells, LEAST * share)
-    top, bottom = upper + given.in_cells(headroom), upper - thickness
-    return physics.saturated_thickness(head, top, bottom, given.in_cells(least), _rounding(given))
+    is_split = len(given.stack.sheets) > len(strata.names)
+    if is_split:
+        upper = given.in_cells(given.by_piece(lambda piece: piece.above))
+        lower = given.in_cells(given.by_piece(lambda piece: piece.above + piece.share))
+        thickness /= lower - upper
+    is_confined = (given.layers > 0) & (not strata.has_elevations)
+    surface = np.where(is_confined, -FAR, given.by_layer(strata.surface))
+    top = given.in_cells(np.where(is_confined, -FAR, np.minimum(given.by_layer(strata.top), FAR)))
+    least = np.where(_is_near_a_well(given), LEAST_AT_WELLS, LEAST)
+    least *= given.by_layer(_known(strata.thickness))
+    bottom = given.in_cells(surface) - thickness
+    whole = physics.saturated_thickness(head, top, bottom, given.in_cells(least), _rounding(given))
+    return physics.sublayer_thickness(whole, thickness, upper, lower) if is_split else whole
 
 
 def level(head: Expr, given: Coefficients, known: list[set[str]]) -> Expr | None:

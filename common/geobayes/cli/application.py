@@ -48,6 +48,8 @@ class Inversion:
     filter_settings: FilterSettings = field(default_factory=FilterSettings)  # those that suit it
     biased: Sequence[str] = ()  # inferred parts whose MAP is biased: see `model_error.linearised`
     reference: Reference | None = None  # the model that these stand in for
+    # Makes a far cheaper model of the data, in which other minima of the cost are sought.
+    simplified: Callable[[], Model] | None = None
 
 
 class Problem(ABC):

@@ -265,7 +265,15 @@ class Method:
                 )
                 posterior = self._tempered(errors)
             yield Estimate(
-                posterior, result, pair, errors, sampled, self._sampler, groups, self._stream
+                posterior,
+                result,
+                pair,
+                errors,
+                sampled,
+                self._sampler,
+                groups,
+                self._stream,
+                self._inversion.simplified,
             )
 
     def _tempered(self, errors: Errors) -> Posterior:

@@ -199,7 +199,7 @@ class Stepper:
     def adjoint(
         self, stages: Iterable[StageSlopes], count: int, weights: Array, gradients: Sequence[Array]
     ) -> Array:
-        """The transpose of `tangent`, with its `count` stages last first. It adds to `gradients`."""
+        """The transpose of `tangent`, with `count` stages, last first. It adds to `gradients`."""
         prolongation = self.problem.prolongation
         on_values = [*(np.zeros(weights.shape) for _ in range(count)), weights]
         for stage in stages:

@@ -214,7 +214,7 @@ def forecast_outputs(
         draws = weighed
     else:
         draws = np.hstack([draws, solved(range(PROBES, MILD_DRAWS), solves)])
-        is_mild = len(draws[0]) == MILD_DRAWS and in_sds(draws[0] - draws[1]).max() < MILD_BEND
+        is_mild = len(draws[0]) == MILD_DRAWS and all(in_sds(draws[0] - draws[1]) < MILD_BEND)
         if not is_mild:
             draws = np.hstack([draws, solved(range(MILD_DRAWS, PULLED_DRAWS), solves)])
         if not are_enough(draws, PULLED_DRAWS):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from geobayes.inference.forecast import Forecast, forecast_outputs
 from geobayes.inference.laplace import Laplace
 from geobayes.inference.mcmc import Chains
 from geobayes.inference.prediction import predict
+from geobayes.model import Model
 from geobayes.model_error.errors import Errors
 from geobayes.model_error.implied import JointLaw, conditioned
 from geobayes.parallel.groups import Groups
@@ -52,6 +53,7 @@ class Estimate:
     sampler: ErrorSampler | None
     groups: Groups
     stream: Stream
+    simplified: Callable[[], Model] | None = None  # see `Inversion`
 
     @property
     def law(self) -> Gaussian | Ensemble:

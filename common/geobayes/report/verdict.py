@@ -1,16 +1,19 @@
 """What every inversion reports of itself: its figures, and a verdict in plain words."""
 
+import contextlib
+import dataclasses
 from dataclasses import replace
 
 import numpy as np
 
 from geobayes.arrays import Array, Indices
 from geobayes.case.readings import Readings
+from geobayes.errors import SolveError
 from geobayes.filters.gmkf import Assimilation
 from geobayes.inference import checks, minima
 from geobayes.inference.checks import Check
 from geobayes.inference.error_covariance import ApproximationError
-from geobayes.inference.laplace import Laplace
+from geobayes.inference.laplace import Laplace, laplace
 from geobayes.inference.mcmc import MAX_RHAT, Chains
 from geobayes.model_error.errors import Errors
 from geobayes.report.advice import Suspects, complaints
@@ -141,33 +144,38 @@ def _several_minima(estimate: Estimate) -> dict[str, Check]:
     law, stream = estimate.law, estimate.stream.child("minima")
     if law.layout.size > minima.MAX_PARAMETERS:
         return {}
-    other = minima.other_minimum(estimate.posterior, law.mean, estimate.groups, stream)
-    distance = 0.0 if other is None else law.layout.largest((other - law.mean) / law.sd())
+    posterior, groups, found = estimate.posterior, estimate.groups, law.mean
+    if estimate.simplified:
+        with contextlib.suppress(SolveError):
+            simple = dataclasses.replace(posterior, model=estimate.simplified())
+            posterior, found = simple, laplace(simple, groups, start=found, tolerance=1.0).law.mean
+    other = minima.other_minimum(posterior, found, groups, stream)
+    distance = 0.0 if other is None else law.layout.largest((other - found) / law.sd())
     return {"several_minima": Check(distance, distance < 3)}  # chains may have been to both
 
 
-def _of_laplace(output: RunOutput, laplace: Laplace, bend: Check) -> None:
-    output.charts.append(search_chart(laplace))
+def _of_laplace(output: RunOutput, fit: Laplace, bend: Check) -> None:
+    output.charts.append(search_chart(fit))
     output.summary |= {
-        "solver": laplace.solver,
-        "iterations": laplace.iterations,
-        "resolved_directions": laplace.resolved,
+        "solver": fit.solver,
+        "iterations": fit.iterations,
+        "resolved_directions": fit.resolved,
     }
     output.arrays |= {
-        "laplace/eigenvalues": laplace.eigenvalues,
-        "laplace/costs": np.array(laplace.costs),
+        "laplace/eigenvalues": fit.eigenvalues,
+        "laplace/costs": np.array(fit.costs),
     }
-    if laplace.converged:
+    if fit.converged:
         output.say(
             "good",
-            f"Converged in {laplace.iterations} steps. The {len(laplace.fitted)} readings "
-            f"determine about {laplace.resolved:.0f} independent features; the prior supplies the "
+            f"Converged in {fit.iterations} steps. The {len(fit.fitted)} readings "
+            f"determine about {fit.resolved:.0f} independent features; the prior supplies the "
             "rest.",
         )
     else:
         output.say(
             "bad",
-            f"Not converged after {laplace.iterations} steps: do not use these results. Check the "
+            f"Not converged after {fit.iterations} steps: do not use these results. Check the "
             "units of the data and their sigma, or raise inference.max_iterations.",
         )
     if not bend.passed:
