@@ -83,10 +83,12 @@ def test_the_transient_example_finds_its_truth_with_accurate_steps():
     np.testing.assert_allclose(model.predict(truth), finer.predict(truth), atol=1e-3)
 
 
-def follow(page):
+def follow(page, until="the end of the page"):
     """Saves each of the page's files, runs its commands and scripts, and returns their names."""
     names = {}
-    blocks = re.findall(r"```(\w+) ?(.*)\n([^`]*)```", (ROOT / "docs" / page).read_text())
+    blocks = re.findall(
+        r"```(\w+) ?(.*)\n([^`]*)```", (ROOT / "docs" / page).read_text().partition(until)[0]
+    )
     for language, name, content in blocks:
         if name:
             Path(name).write_text(content)
@@ -124,13 +126,33 @@ def test_the_ice_tutorial_finds_the_truth_behind_its_rasters():
     assert geobayes.load_results("glacier/held-out").summary["held_out"]["coverage_95"] > 0.85
 
 
-def test_the_cases_for_published_files_load_them_as_they_are(reference):
-    for folder in ("pumping_tests", "lauswiesen", "ismip_hom"):
+@pytest.mark.slow
+def test_the_regional_model_holds_its_truth_and_goes_back_to_modflow(reference):
+    for folder in ("freyberg", "rain_and_heads"):
         Path(folder).symlink_to(reference / folder)
-    follow("aquifer.md"), follow("ice.md")
+    made = run(
+        ROOT / "benchmarks/freyberg.py", "write", "twin", env={"GEOBAYES_REFERENCE": str(reference)}
+    )
+    assert made.returncode == 0, made.stderr
+    names = follow("water-table.md")
+    found = geobayes.load_results("twin/result").summary["predictions"]
+    assert found["head"]["p5"] < 18.61 < found["head"]["p95"]
+    assert found["depletion"]["p5"][-1] < 264 < found["depletion"]["p95"][-1]
+    assert names["number"] == 19 and Path("draws/19/freyberg.lpf").exists()
+    departure = np.log(names["model"].lpf.hk.array[0] / names["own"])[names["own"] > 0]
+    assert 0.3 < departure.std() < 1.2
+
+
+def test_the_cases_for_published_files_load_them_as_they_are(reference):
+    for folder in ("pumping_tests", "lauswiesen", "ismip_hom", "rain_and_heads"):
+        Path(folder).symlink_to(reference / folder)
+    follow("aquifer.md"), follow("ice.md"), follow("wells.md")
+    follow("water-table.md", until="## A regional model")
     for application, case, readings in (
         (AQUIFER, "oude-korendijk.toml", 69),
         (AQUIFER, "lauswiesen.toml", 1088),
+        (AQUIFER, "moench.toml", 65),
+        (AQUIFER, "rain.toml", 644),
         (APPLICATION, "arolla.toml", 102),
     ):
         assert application.problem(Path(case), [], "check").sizes()["readings"] == readings
