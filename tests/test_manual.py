@@ -151,7 +151,7 @@ def test_the_cases_for_published_files_load_them_as_they_are(reference):
     for application, case, readings in (
         (AQUIFER, "oude-korendijk.toml", 69),
         (AQUIFER, "lauswiesen.toml", 1088),
-        (AQUIFER, "moench.toml", 65),
+        (AQUIFER, "moench.toml", 70),
         (AQUIFER, "rain.toml", 644),
         (APPLICATION, "arolla.toml", 102),
     ):
