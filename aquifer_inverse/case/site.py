@@ -142,9 +142,12 @@ def radial_elements(site: Site, case: AquiferCase, sensors: Sensors) -> RadialEl
             or (site.has_water_table and shares_test)
         ):
             return None
-    rows = [[w.x, w.y, w.radius or _wall(sensors.clearance(w))] for w in wells]
+    rows = []
+    for well in wells:
+        furthest = np.linalg.norm(sensors.places - [well.x, well.y], axis=1) + sensors.patch_radius
+        rows.append([well.x, well.y, well.radius or _wall(sensors.clearance(well)), furthest.max()])
     reach = np.ptp(site.elements.mesh.points[:, 0]) / 2
-    return RadialElements.of(np.reshape(rows, (-1, 3)), reach, site.fineness)
+    return RadialElements.of(np.reshape(rows, (-1, 4)), reach, site.fineness)
 
 
 def _wall(clearance: float) -> float:

@@ -17,7 +17,9 @@ from scipy import sparse
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.mesh.nodes import NodeMesh
 
-GROWTH = 0.25  # of the logarithm of the radius, from one vertex to the next
+# Of the logarithm of the radius, from one vertex to the next: out to so many times the distance of
+# the furthest sensor, and beyond that.
+GROWTH, FAR_GROWTH, FAR = 0.3, 0.5, 3.0
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,22 @@ class RadialElements:
 
     @classmethod
     def of(cls, wells: Array, reach: float, fineness: float) -> RadialElements:
-        """`wells` has rows of x, y and the radius of the wall. The lines end at `reach`, in m."""
+        """The lines end at `reach`, in m.
+
+        `wells` has rows of x, y, the radius of the wall, and the distance of the furthest sensor.
+        """
+
+        def spaced(first: float, last: float, growth: float) -> Array:
+            count = np.ceil(np.log(last / first) / growth)
+            return np.geomspace(first, last, int(np.ceil(count * fineness)) + 1)
+
         radii = []
-        for wall in wells[:, 2]:
-            count = np.ceil(np.log(reach / wall) / GROWTH)
-            radii.append(np.geomspace(wall, reach, int(np.ceil(count * fineness)) + 1))
+        for wall, furthest in wells[:, 2:]:
+            far = min(FAR * max(furthest, 10 * wall), reach / 2)
+            radii.append(np.append(spaced(wall, far, GROWTH), spaced(far, reach, FAR_GROWTH)[1:]))
         centres, signs = wells[:, :2], np.ones(len(wells))
         if len(wells) != 1:
-            radii.append(np.geomspace(1e-3 * reach, reach, 25))
+            radii.append(spaced(1e-3 * reach, reach, FAR_GROWTH))
             centres, signs = np.vstack([centres, [0, 0]]), np.append(signs, 1 - len(wells))
         return cls(centres, radii, signs)
 

@@ -268,11 +268,11 @@ class Stack:
 
     def _spread(self, rows: sparse.csr_array, weights: Array) -> sparse.csr_array:
         """Each row on every copy, times its weight there."""
-        blocks = [sparse.diags_array(column) @ rows for column in weights.T]
-        spread = sparse.hstack(blocks, format="csr")
-        spread.resize(rows.shape[0], self.size)
-        spread.eliminate_zeros()
-        return spread
+        row, copy = np.nonzero(weights)
+        picked = rows[row].tocoo()
+        values = picked.data * weights[row, copy][picked.row]
+        places = row[picked.row], picked.col + self.starts[copy][picked.row]
+        return sparse.csr_array((values, places), (rows.shape[0], self.size))
 
     @property
     def _well_places(self) -> Array:

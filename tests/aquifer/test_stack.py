@@ -78,7 +78,7 @@ def layered(comm, *, is_linear):
 def radial(comm, *, is_linear):
     well = aq.Well("A", 100, 100, 60, 0.1, screen=[4, 10], casing_radius=0.1)
     values = {"thickness": 10, "specific_yield": 0.1, "specific_storage": 1e-4, "initial_head": 0}
-    lines = RadialElements.of(np.array([[100, 100, 0.1]]), 300, 0.5)
+    lines = RadialElements.of(np.array([[100, 100, 0.1, 4]]), 300, 0.5)
     site = aq.Site(ELEMENTS, values, [well], water_table=not is_linear, radial=lines, fineness=0.3)
     depths = {"screen_top": [np.nan, 2], "screen_bottom": [np.nan, 2]}
     sensors = aq.Sensors.of([100, 104], 100, [[0.05], [0.1]], drawdown=True, **depths)

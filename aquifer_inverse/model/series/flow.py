@@ -20,6 +20,7 @@ from geobayes import SolveError
 from geobayes.arrays import Array, Mask
 
 SOLVED_TOGETHER = 4  # right-hand sides cost little more than one
+MAX_DENSE = 150  # dofs, up to which calling a sparse solver takes longer than a dense product
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,8 @@ class Flow:
         self.matrices, self.plan = matrices, plan
         stiffness, mass, loads = matrices.assemble(parameters)
         self.stiffness, self._mass = matrices.matrix(stiffness), matrices.matrix(mass)
+        self.is_tiny = matrices.size <= MAX_DENSE and matrices.aquifer.layout.comm.size == 1
+        self._dense_mass = self._mass.toarray() if self.is_tiny else None
         self.starts = plan.lifts.toarray()
         for start, source in zip(self.starts, plan.superposition.sources, strict=False):
             if source.carries is not None and states is not None:
@@ -91,7 +94,7 @@ class Flow:
             imbalance += sum(scale * loads[name] for name, scale in source.drives.items())
 
     def mass(self, block: Array) -> Array:
-        return (self._mass @ block.T).T
+        return (self._mass @ block.T).T if self._dense_mass is None else block @ self._dense_mass
 
     def shifted(self, shift: float) -> Array:
         """The entries of K + shift M."""
@@ -105,9 +108,14 @@ class SeriesSolver:
         self.series, self._flow, self._unknowns = series, flow, flow.matrices.prolongation
         self._entries = flow.shifted(series.shift)
         self._factor = flow.matrices.factor(self._entries)
+        self._inverse: Array | None = None
+        if flow.is_tiny:
+            self._inverse = self.solve(np.eye(flow.matrices.size))
 
     def solve(self, loads: Array) -> Array:
         """With K + shift M, for each row. Responses are zero at fixed heads."""
+        if self._inverse is not None:
+            return loads @ self._inverse
         return self._unknowns.apply(self._factor.solve(self._unknowns.transpose(loads)))
 
     def expand(self, loads: Array) -> Array:

@@ -7,12 +7,13 @@ import numpy as np
 
 from aquifer_inverse.model.method import Method
 from aquifer_inverse.model.observation import Observation
-from aquifer_inverse.model.series.flow import Flow, Plan, stacked
+from aquifer_inverse.model.series.flow import SOLVED_TOGETHER, Flow, Plan, stacked
 from aquifer_inverse.model.series.matrices import Matrices
 from aquifer_inverse.model.series.reader import Reader
 from aquifer_inverse.model.series.sensitivity import Sensitivity
 from geobayes import Linearization
 from geobayes.arrays import Array
+from geobayes.model import tabulated
 from geobayes.parallel.layout import sum_over
 
 
@@ -23,14 +24,24 @@ class SeriesMethod(Method):
         self.carried = np.flatnonzero(observation.runs.any(axis=0))
         self._sites = self.aquifer.spaces.own_share(observation.sites)
         self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
+        self._last: tuple[Array, Linearization] | None = None
 
     def predict(self, parameters: Array) -> Array:
         return self._read(self._reader(None, 0, None, None), parameters)[1]
 
     def linearize(self, parameters: Array) -> Linearization:
+        if self._last and np.array_equal(self._last[0], parameters):
+            return self._last[1]
         reader = self._reader(None, 0, None, None)
         sensitivity = Sensitivity(Flow(self._matrices, reader.plan, parameters), parameters, reader)
-        return Linearization(sensitivity.value, sensitivity.jvp, sensitivity.vjp)
+        whole = Linearization(sensitivity.value, sensitivity.jvp, sensitivity.vjp)
+        layout = self.aquifer.layout
+        if not 0 < layout.size <= 2 * SOLVED_TOGETHER:
+            return whole
+        whole = tabulated(whole, layout)
+        if self.aquifer.site.radial and layout.comm.size == 1:  # it is small, and often asked again
+            self._last = parameters.copy(), whole
+        return whole
 
     def initial_state(self, parameters: Array) -> Array:
         return self._read(self._reader(None, 0, 0, 0.0), parameters)[0]
