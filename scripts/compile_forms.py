@@ -1,4 +1,7 @@
-"""Fills the cache with every form that a case file can need, by solving the smallest of each."""
+"""Fills the cache with the forms that most case files need, by solving the smallest of each.
+
+A true water table's are left out: each combination of terms and boundaries has its own.
+"""
 
 import dataclasses
 import functools
@@ -11,6 +14,7 @@ import aquifer_inverse as aq
 import geobayes as gb
 from aquifer_inverse import physics
 from aquifer_inverse.model.balance import History
+from aquifer_inverse.model.radial import RadialElements
 from icesheet_inverse import DepthIntegrated, Flowline, Glacier, Section, Sensors, Volume
 
 
@@ -40,12 +44,15 @@ def aquifer() -> None:
     river = aq.Boundary("river", mesh.boundary[:1], "river", 0.0, 1.0)
     inflow = aq.Boundary("inflow", mesh.boundary[1:2], "flux", 1.0)
     # Each term is compiled by itself, so a few aquifers hold them all.
-    for degree, storage, head in itertools.product(
-        (1, 2), ("specific_storage", "specific_yield"), physics.HEADS
+    lines = RadialElements.of(np.array([[45, 45, 0.1, 50]]), 1000, 1.0)
+    for (degree, radial), storage, head in itertools.product(
+        ((1, None), (2, None), (2, lines)), ("specific_storage", "specific_yield"), physics.HEADS
     ):
         names = ["conductivity", "thickness", "leakage_resistance", "recharge", storage]
         values = dict.fromkeys([*names, head], 0.5)
         site = aq.Site(aq.HeadElements(mesh, degree), values, [], [river, inflow])
+        if radial:
+            site = aq.Site(site.elements, values, [aq.Well("A", 45, 45, 1.0)], radial=radial)
         uncertain = [*(f"log_{name}" for name in names), "recharge", head]
         layout = gb.Layout(gb.Part(f"{name}_change", 1) for name in uncertain)
         model = aq.AquiferModel(site, aq.Sensors.of(9, 9, 1.0), layout)

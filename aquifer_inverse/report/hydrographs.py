@@ -16,7 +16,17 @@ from geobayes.arrays import Array, Indices, Mask
 from geobayes.io.text import shorten
 from geobayes.model_error.points import labels, rms
 from geobayes.report.output import Chart
-from geobayes.report.plots import BLUE, GREEN, GREY, band, legend, on_clock, readings, time_axis
+from geobayes.report.plots import (
+    BLUE,
+    GREEN,
+    GREY,
+    band,
+    legend,
+    log_scale,
+    on_clock,
+    readings,
+    time_axis,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -207,17 +217,7 @@ def _grid(figure: Figure, count: int, columns: int) -> list[Axes]:
 def _time_axis(axes: Axes, start: datetime | None, is_logarithmic: bool, ticks: int) -> None:
     time_axis(axes, start, ticks)
     if is_logarithmic:
-        _log_scale(axes, "x", ticks)
-
-
-def _log_scale(axes: Axes, name: str, ticks: int) -> None:
-    from matplotlib import ticker
-
-    axes.set(**{f"{name}scale": "log"})
-    axis = axes.xaxis if name == "x" else axes.yaxis
-    axis.set_major_locator(ticker.LogLocator(numticks=ticks))
-    axis.set_major_formatter("{x:g}")  # powers of ten are slow to typeset
-    axis.set_minor_locator(ticker.NullLocator())
+        log_scale(axes, "x", ticks)
 
 
 def _hydrographs(
@@ -386,8 +386,8 @@ def _diagnostics(
         for axes, (title, read, model) in zip(panels, shown, strict=True):
             model.draw(axes, "-", (BLUE, GREEN), linewidth=1.1, zorder=3)
             read.draw(axes, ".", ("black", GREEN), markersize=4)
-            _log_scale(axes, "x", 6)
-            _log_scale(axes, "y", 6)
+            log_scale(axes, "x", 6)
+            log_scale(axes, "y", 6)
             peak = read.values.max(initial=model.values.max())
             axes.set_ylim(np.clip(axes.get_ylim()[0], peak / 1000, peak / 20), 2 * peak)
             axes.set_title(title, fontsize=9, parse_math=False, y=1)

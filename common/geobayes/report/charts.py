@@ -10,7 +10,7 @@ from geobayes.filters.gmkf import Assimilation
 from geobayes.inference.laplace import Laplace
 from geobayes.inference.mcmc import Chains
 from geobayes.report.output import Chart
-from geobayes.report.plots import BLUE, GREY
+from geobayes.report.plots import BLUE, GREY, log_scale
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,9 +23,12 @@ def search_chart(laplace: Laplace) -> Chart:
             shown = laplace.eigenvalues[laplace.eigenvalues > 1e-3]
             left.plot(np.arange(len(shown)) + 1, shown, ".", color=BLUE)
             left.axhline(1, color=GREY, linestyle="--", linewidth=1)
-            left.set(xlabel="direction", ylabel="eigenvalue", yscale="log")
+            left.set(xlabel="direction", ylabel="eigenvalue")
+            log_scale(left, "y", 7)
         right.plot(np.maximum(laplace.costs, 1e-12), ".-", color=BLUE)
-        right.set(xlabel="step", ylabel="cost", yscale="log")
+        right.set(xlabel="step", ylabel="cost")
+        if max(laplace.costs) > 10 * min(laplace.costs):
+            log_scale(right, "y", 7)
         for axes in (*spectrum, right):
             axes.locator_params(axis="x", integer=True)
 

@@ -59,6 +59,16 @@ def time_axis(axes: Axes, start: datetime | None, ticks: int = 7) -> None:
     axes.xaxis.set_major_formatter(formatter)
 
 
+def log_scale(axes: Axes, name: str, ticks: int) -> None:
+    from matplotlib import ticker
+
+    axes.set(**{f"{name}scale": "log"})
+    axis = axes.xaxis if name == "x" else axes.yaxis
+    axis.set_major_locator(ticker.LogLocator(numticks=ticks))
+    axis.set_major_formatter("{x:g}")  # powers of ten are slow to typeset
+    axis.set_minor_locator(ticker.NullLocator())
+
+
 def legend(axes: Axes) -> None:
     """In a row above the plot, where it hides nothing."""
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False, borderaxespad=0)
