@@ -84,6 +84,13 @@ def build_site(
         water_table=bool(is_open) and case.aquifer.water_table != "linear",
     )
     site.strata, site.well_openings  # noqa: B018 - they refuse what does not fit
+    last = len(site.layer_names) - 1
+    heads, bottom = site.values_of(last).get("initial_head"), site.strata.bottom[last]
+    if site.strata.has_elevations and heads is not None and np.max(heads) <= bottom.min():
+        raise InputError(
+            f"initial_head: is below the bottom everywhere, so the aquifer is dry. Give both as "
+            f"elevations; the bottom's lowest is {bottom.min():g} m."
+        )
     return site
 
 

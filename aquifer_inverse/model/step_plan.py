@@ -64,6 +64,7 @@ class StepPlan:
             steps += [jump + lags[0] * np.arange(count) / count, _growing(lags, fineness) + jump]
         for pattern in itertools.compress(patterns, is_averaged):
             steps.append(_toward(readings, start, np.median(np.diff(pattern.times[1:])), fineness))
+            steps.append(pattern.times[:1].clip(start, readings[-1]))  # nothing acts before it
         nodes = np.unique(np.concatenate(steps))
         return cls(
             [

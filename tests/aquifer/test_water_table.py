@@ -187,6 +187,7 @@ LAYERS = """
         ("well.0.skin=2", "skin needs the radius of its screen"),
         ("layer.0.bottom=5", "layer a: bottom is not below its top"),
         ("layer.1.top=-5", "layer b: top is in the layer above"),
+        ("aquifer.initial_head=-40", "initial_head: is below the bottom everywhere"),
         ("layer.1.name=A", "give it a name of its own"),
         ("layer.0.resistance=5", "layer[0].resistance: no layer lies above this one"),
         ("layer.1.thickness=5", "layer[1]: give a thickness; or a bottom"),
