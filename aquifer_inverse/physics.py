@@ -117,7 +117,7 @@ def sublayer_thickness(saturated: Expr, at_rest: Expr, upper: Expr, lower: Expr)
 
 def water_table(head: Expr, top: Expr, bottom: Expr, width: Expr) -> Expr:
     """The head, held within the layer. Where it can leave it, `drainage` takes the rate of this."""
-    return head - ramp(head - top - width, width) + ramp(bottom - head, width)
+    return head - ramp(head - top, width) + ramp(bottom - head, width)
 
 
 # The terms between two heads. In each, `head` and `v` are the differences between the two.

@@ -11,6 +11,7 @@ from aquifer_inverse.case.consistency import check_quantities
 from aquifer_inverse.case.equation import Equation
 from aquifer_inverse.case.geometry import build_domain
 from aquifer_inverse.case.locations import Locations
+from aquifer_inverse.case.outputs import all_outputs, describe_outputs
 from aquifer_inverse.case.parameters import MeshPlaces, Parameters, with_one_each
 from aquifer_inverse.case.predictions import further_sensors
 from aquifer_inverse.case.readings import QUANTITIES
@@ -28,7 +29,7 @@ from aquifer_inverse.report.suspects import suspects
 from geobayes import FilterSettings, Gaussian, Groups, InputError, Layout, Model, Posterior
 from geobayes.arrays import Array, Indices
 from geobayes.case.maps import frame_of
-from geobayes.case.outputs import Outputs, Relative
+from geobayes.case.outputs import Outputs
 from geobayes.case.priors import PriorPlan
 from geobayes.case.readings import Readings
 from geobayes.case.schema import load_case
@@ -62,9 +63,6 @@ class AquiferProblem(Problem):
         keys = case.domain
         self.unbounded = keys.outline is None and keys.mesh is None
         self.has_default_mesh = not (keys.mesh or keys.cell_size or keys.degree) and keys.refine
-        self.mesh_advice = (
-            f"For a finer mesh, {'lower' if keys.cell_size else 'set'} domain.cell_size."
-        )
         with blaming(path):
             check_quantities(case)
             self._check_unbounded()
@@ -139,6 +137,10 @@ class AquiferProblem(Problem):
 
     def _take(self, equation: Equation) -> None:
         self._equation, self.site = equation, equation.applied_to(self._true_site, self._detailed)
+        verb = "lower" if self.case.domain.cell_size else "set"
+        self.mesh_advice = f"For a finer mesh, {verb} domain.cell_size."
+        if not (self.site.is_linear or self.site.steady or self.has_default_mesh):
+            self.mesh_advice += " The steps in time count too; only a default mesh refines those."
 
     def _detailed(self, site: Site) -> Site:
         plans = [*self.uncertainty.inferred, *self.uncertainty.left_to_error]
@@ -288,31 +290,7 @@ class AquiferProblem(Problem):
         return AquiferModel(self.site, self._outputs()[1], layout, typical=typical)
 
     def _outputs(self) -> tuple[Outputs, Sensors]:
-        survey, count = self.survey, len(self.readings.values)
-        known = Sensors.join([survey.sensors, *self._further])
-        is_flow, table_rows = survey.rows.river >= 0, np.arange(len(survey.readings.table))
-        is_placed = np.array(
-            [
-                np.isin(table_rows, survey.placed[is_flow == (name == "flow")])
-                for name in np.unique(survey.readings.quantity)
-            ]
-        )
-        relatives = {"head": [Relative("drawdown", -1)]}
-        if not self.site.steady:
-            relatives["drawdown"] = [Relative("head", -1), Relative("head", at_start=True)]
-        if not self.has_all_outputs:
-            is_placed, relatives = is_placed & False, {}
-        outputs = Outputs.of(survey.readings, _quantities(known)[count:], is_placed, relatives)
-        beside = [
-            dataclasses.replace(
-                known.take(np.array([count + number])),
-                time=known.time[[count + number]] * (not relative.at_start),
-                is_drawdown=np.array([relative.quantity == "drawdown"]),
-            )
-            for number, relative in outputs.relatives
-        ]
-        blanks = survey.at_cells(outputs.blank_rows, outputs.blank_quantity)
-        return outputs, Sensors.join([known, blanks, *beside])
+        return all_outputs(self.survey, self._further, self.site.steady, self.has_all_outputs)
 
     def inversion(self, groups: Groups) -> Inversion:
         self._look_at_rest(groups)
@@ -327,21 +305,7 @@ class AquiferProblem(Problem):
             return model if len(sensors.time) == model.data_size else model.observing(sensors)
 
         models = priors.models(of_outputs)
-        quantity = _quantities(sensors)
-        tests = sensors.test if len(self.site.tests) > 1 else np.full(len(quantity), "")
-        sources = np.full(sensors.places.shape, np.nan)
-        for test in filter(None, np.unique(tests)):
-            well, *others = (well for well in self._wells if well.test in (test, None))
-            if not others:
-                sources[(tests == test) & (quantity == "drawdown")] = well.x, well.y
-        places = sensors.places.copy()
-        for number in np.unique(
-            sensors.river[sensors.river >= 0]
-        ):  # each flow's errors are its own
-            places[sensors.river == number] = self.map_points()[
-                self.site.boundaries[number].edges[:, 0]
-            ].mean(axis=0)
-        points = outputs.points(quantity, places, sensors.time, tests, sources)
+        points = outputs.points(*describe_outputs(self.site, sensors))
         unknowns = self.unknowns(outputs, points, groups.comm)
         settings = FilterSettings(restart=bool(case.inference.restart) or self.site.steady)
         if self.process_noise:
@@ -376,9 +340,3 @@ class AquiferProblem(Problem):
             settings,
             simplified=None if self.site.is_linear else linear_model,
         )
-
-
-def _quantities(sensors: Sensors) -> NDArray[np.str_]:
-    return np.take(
-        [*QUANTITIES, "flow", "depletion"], sensors.is_drawdown + 2 * (sensors.river >= 0)
-    )

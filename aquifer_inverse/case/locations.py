@@ -49,6 +49,9 @@ class Locations:
             "site",
             "stands at another place above. Give each site its own name",
         )
+        depths, layers = np.nan_to_num(screens(table)), layers_of(table, has_layers)
+        is_alike = (depths == depths[first[same]]).all(axis=1) & (layers == layers[first[same]])
+        table.require(is_alike, "site", "has another layer or screen above. Give each its own name")
         places = dict(zip(names.tolist(), map(tuple, rows.tolist()), strict=True))
         given = zip(names.tolist(), openings(table, has_layers), strict=True)
         return cls(

@@ -21,7 +21,7 @@ from geobayes.io.geo.formats import is_raster
 from geobayes.io.sources import DataFile, FieldTable
 from geobayes.io.tables.headers import TEXT
 from geobayes.io.tables.table import Table
-from geobayes.io.text import find_name
+from geobayes.io.text import find_name, plain
 
 RECORD = 300  # rows, from which a table of weather is a record and not a scenario
 MAX_WARM_UP = 3650.0  # d of weather from before the start
@@ -84,11 +84,16 @@ def weather_series(
     table, column = found
     if (is_blank := np.isnan(table.numbers(column))).sum() < len(table) - RECORD:
         table = table.subset(~is_blank)
+    if column in _OTHER_NAMES["recharge"] or plain(field.column or "") in _OTHER_NAMES["recharge"]:
+        table.require(
+            ~(table.numbers(column) < 0), column, "is negative rain. List it in fill_values"
+        )
     interval = np.median(np.diff(np.unique(table.complete("time")))) if len(table) > 1 else 0.0
     if case.aquifer.weather_dates == "end":
         times, which = np.unique(table.complete("time"), return_inverse=True)
-        lengths = np.diff(times, prepend=-np.inf)
-        starts = times - np.where(lengths > 1.5 * interval, interval, lengths)
+        starts = np.append(times[0] - interval, times[:-1])
+        if len(times) >= RECORD:  # the row after a gap is for its own interval alone
+            starts = np.where(times - starts > 1.5 * interval, times - interval, starts)
         table = table.with_columns(time=starts[which])
     times, steps = (
         np.unique(table.complete("time")),

@@ -86,7 +86,7 @@ def build_site(
     site.strata, site.well_openings  # noqa: B018 - they refuse what does not fit
     last = len(site.layer_names) - 1
     heads, bottom = site.values_of(last).get("initial_head"), site.strata.bottom[last]
-    if site.strata.has_elevations and heads is not None and np.max(heads) <= bottom.min():
+    if site.strata.has_elevations and heads is not None and np.ravel(heads).max() <= bottom.min():
         raise InputError(
             f"initial_head: is below the bottom everywhere, so the aquifer is dry. Give both as "
             f"elevations; the bottom's lowest is {bottom.min():g} m."
@@ -141,11 +141,12 @@ def radial_elements(site: Site, case: AquiferCase, sensors: Sensors) -> RadialEl
     is_uncertain = case.spreads("skin") or case.spreads("casing_radius")
     is_split = any(len(cuts) > 2 for cuts in site.sublayers or ())
     for well, (first, last) in zip(wells, site.well_openings, strict=True):
-        # Water passes through such a well, even while it stands idle.
-        is_conduit = well.casing or is_uncertain or is_split or np.ceil(last) - np.floor(first) > 1
+        # A well's own level would have to feel the other wells too.
+        joins_sheets = is_split or np.ceil(last) - np.floor(first) > 1
+        has_level = well.casing or well.skin or is_uncertain or joins_sheets
         shares_test = any(w is not well and (w.test == well.test or not w.test) for w in wells)
         if len(wells) > 1 and (
-            ((well.radius or site.has_water_table) and is_conduit)
+            ((well.radius or site.has_water_table) and has_level)
             or (site.has_water_table and shares_test)
         ):
             return None

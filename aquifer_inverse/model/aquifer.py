@@ -159,7 +159,7 @@ class Aquifer:
                 continue
             if drains and site.strata.has_elevations and not site.has_water_table:
                 is_elastic = given.by_layer(["specific_storage" in known for known in self.known])
-                acts &= given.by_layer(site.strata.is_confined) * is_elastic == 0
+                acts &= given.by_layer(site.strata.is_confined.astype(float)) * is_elastic == 0
                 has_gaps = True
             self._add(name, self._form(term, changed, acts.astype(float) if has_gaps else None))
 

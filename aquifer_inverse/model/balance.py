@@ -9,10 +9,13 @@ import numpy as np
 
 from aquifer_inverse.model.aquifer import Aquifer
 from aquifer_inverse.model.aquifer_model import AquiferModel
+from aquifer_inverse.model.forcing import weather_drive
+from aquifer_inverse.model.series.lags import Lags
 from aquifer_inverse.model.stresses import WELLS
 from geobayes.arrays import Array, Mask
 
 MAX_SNAPSHOTS = 24
+MEMORIES = 6  # of reservoirs, from the time between two turns to that of the whole run
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,28 @@ class History:
 
 
 def snapshot_times(aquifer: Aquifer, end: float) -> Array:
-    """The start, the end, and some moments just before the forcing changes, when heads peak."""
-    turns = np.concatenate([[], *(pattern.times for pattern in aquifer.forcing.patterns)])
+    """The start, the end, and moments just before the forcing changes, when heads peak.
+
+    Of many such moments it takes a few, and those at which a reservoir would be at its extremes.
+    """
+    patterns = [pattern for pattern in aquifer.forcing.patterns if pattern.times[-1] > 0]
+    turns = np.concatenate([[], *(pattern.times for pattern in patterns)])
     turns = np.unique(turns[(turns > 0) & (turns < end)])
-    return np.concatenate([[0.0], turns[:: len(turns) // MAX_SNAPSHOTS + 1], [end]])
+    chosen = [turns[:: len(turns) // MAX_SNAPSHOTS + 1]]
+    if len(turns) >= MAX_SNAPSHOTS:
+        rates = 1 / np.geomspace(np.median(np.diff(turns)), end, MEMORIES)
+        levels: dict[str, Array] = {}  # for each kind of forcing, by turn and rate
+        for pattern in patterns:
+            lags, kind = (
+                Lags(turns, pattern.times, pattern.sizes),
+                "" if pattern.is_weather else pattern.label,
+            )
+            level = lags.total(0, np.inf)[:, None] - lags.decayed(rates, 0, np.inf)
+            sign = -1 if pattern.label == weather_drive("evaporation") else 1
+            levels[kind] = levels.get(kind, 0.0) + sign * level
+        for level in levels.values():
+            chosen += [turns[level.argmin(axis=0)], turns[level.argmax(axis=0)]]
+    return np.concatenate([[0.0], np.unique(np.concatenate(chosen)), [end]])
 
 
 def _budget(

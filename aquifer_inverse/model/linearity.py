@@ -68,7 +68,8 @@ def is_outgrown(
 ) -> bool:
     """Up to the last sensor. `model` is that of the `linearised` site; `noise` is in m."""
     aquifer, end = model.aquifer, float(sensors.time.max())
-    times = np.union1d(snapshot_times(aquifer, end), [end / 100, end / 10])
+    read = np.quantile(np.unique(sensors.time), np.linspace(0, 1, 8), method="nearest")
+    times = np.union1d(snapshot_times(aquifer, end), [end / 100, end / 10, *read])
     heads = heads_on_map(aquifer, model.history(parameters, times)[0])
     if _leaves_a_bed(site, heads):
         return True

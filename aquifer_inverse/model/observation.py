@@ -9,7 +9,7 @@ from scipy import sparse
 
 from aquifer_inverse.model.aquifer import Aquifer
 from aquifer_inverse.model.discs import disc_means
-from aquifer_inverse.model.parameters import Meaning, owners
+from aquifer_inverse.model.parameters import Meaning, layers_of, owners
 from aquifer_inverse.model.sensors import Sensors
 from aquifer_inverse.model.stresses import changes
 from geobayes import InputError
@@ -42,7 +42,18 @@ class Observation:
         rows = disc_means(stack.grid, spots.centres, spots.radii, spots.wells >= 0)
         levels = np.array([stack.level_dofs.get(well, -1) for well in spots.wells.tolist()])
         levels[~spots.is_in_well] = -1
-        of_aquifer = sparse.diags_array(1.0 * (levels < 0)) @ stack.reading(rows, spots.openings)
+        spans = np.ceil(spots.openings[:, 1]) - np.floor(spots.openings[:, 0])
+        if (is_mixed := ((spans > 1) & (levels < 0))[site_of_datum]).any() and _shares_vary(
+            aquifer
+        ):
+            raise InputError(
+                f"{sensors.describe(int(is_mixed.argmax()))} is open to several layers, whose "
+                "shares in it depend on what is inferred. Add it as a well with that screen, a "
+                "radius and rate = 0."
+            )
+        of_aquifer = sparse.diags_array(1.0 * (levels < 0)) @ stack.reading(
+            rows, spots.openings, spots.cells
+        )
         sites = sparse.csr_array(of_aquifer + selection(levels, stack.size))
 
         runs, offsets, integrals = sensors.runs(site), np.zeros(len(sensors.time)), {}
@@ -77,6 +88,16 @@ class Observation:
         """These data, at other times, and with no offsets."""
         sites, runs = self.site_of_datum[data], self.runs[data]
         return Observation(self.sites, sites, runs, times, np.zeros(len(data)), self.integrals)
+
+
+def _shares_vary(aquifer: Aquifer) -> bool:
+    """Whether a parameter changes the transmissivity of some layers and not of all."""
+    names = aquifer.layout.columns
+    return any(
+        len(layers_of(aquifer.site, name, names)) < len(aquifer.known)
+        for name in names
+        if Meaning.of(name).quantity in ("conductivity", "thickness")
+    )
 
 
 def conductance_rows(sensors: Sensors, aquifer: Aquifer) -> sparse.csr_array | None:

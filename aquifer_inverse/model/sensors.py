@@ -25,6 +25,7 @@ class Spots:
     """The distinct places at which heads are read."""
 
     centres: Array
+    cells: Indices
     radii: Array  # of a patch, or of the wall of the well that it is at; 0 for a point
     wells: Indices  # the number of that well, or -1
     is_in_well: Mask  # whether it is open to the same water as that well
@@ -233,7 +234,7 @@ class Sensors:
             ~is_named | (overlap > 0) | ((overlap == 0) & (np.ptp(openings, axis=1) == 0))
         )
         openings[is_in_well] = of_wells[is_in_well]
-        return Spots(places[first], radii[first], wells, is_in_well, openings), spot_of_datum
+        return Spots(places[first], cells, radii[first], wells, is_in_well, openings), spot_of_datum
 
 
 def _of_taken(describe: Callable[[int], str], data: Indices, datum: int) -> str:

@@ -25,6 +25,7 @@ from aquifer_inverse.model.discs import disc_means
 from aquifer_inverse.model.site import Site
 from aquifer_inverse.model.spaces import Spaces
 from geobayes.arrays import Array, Indices, Mask
+from geobayes.errors import InputError
 from geobayes.mesh.nodes import NodeMesh
 from geobayes.parallel.prolongation import selection
 
@@ -175,8 +176,13 @@ class Stack:
         """From those of one copy."""
         return (self.starts[sheets, None] + dofs).ravel()
 
-    def reading(self, rows: sparse.csr_array, openings: Array) -> sparse.csr_array:
-        """From rows of weights on one copy's dofs, to the mean heads over these openings."""
+    def reading(
+        self, rows: sparse.csr_array, openings: Array, cells: Indices | None = None
+    ) -> sparse.csr_array:
+        """From rows of weights on one copy's dofs, to the mean heads over these openings.
+
+        Layers count by their transmissivities in each row's cell, if those are given.
+        """
         if self._copies == 1:
             return self._spread(rows, np.ones((rows.shape[0], 1)))
         distinct, which = np.unique(openings, axis=0, return_inverse=True)
@@ -187,9 +193,11 @@ class Stack:
                 depths = ends[0] + np.ptp(ends) * (np.arange(_SAMPLES) + 0.5) / _SAMPLES
                 nodes = _nodes(self._cuts[layer])
                 hats = [np.interp(depths, nodes, hat).mean() for hat in np.eye(len(nodes))]
-                size = (np.ptp(ends) or 1.0) * self.transmissivity(layer)
-                weights[row, self.sheets_of([layer])] = size * np.array(hats)
-        return self._spread(rows, (weights / weights.sum(axis=1, keepdims=True))[which])
+                weights[row, self.sheets_of([layer])] = (np.ptp(ends) or 1.0) * np.array(hats)
+        weights = weights[which]
+        for layer in range(len(self._cuts)) if cells is not None else ():
+            weights[:, self.sheets_of([layer])] *= self._transmissivities(layer)[cells, None]
+        return self._spread(rows, weights / weights.sum(axis=1, keepdims=True))
 
     def on_map(self, opening: tuple[float, float]) -> sparse.csr_array:
         """The mean head over this opening, at each of the site's vertices."""
@@ -223,10 +231,13 @@ class Stack:
         return site.elements.cell_sizes(site.well_cells) / 2
 
     def transmissivity(self, layer: int) -> float:
-        """A typical one at rest, in m^2/d. What only a parameter gives counts as 10."""
+        """A typical one at rest, in m^2/d."""
+        return float(np.median(self._transmissivities(layer)))
+
+    def _transmissivities(self, layer: int) -> Array:
+        """In each of the site's cells. What only a parameter gives counts as 10."""
         conductivity = np.ravel(self.site.values_of(layer).get("conductivity", 10.0))
-        thickness = np.nan_to_num(self.site.strata.thickness[layer], nan=10.0)
-        return float(np.median(conductivity * thickness))
+        return conductivity * np.nan_to_num(self.site.strata.thickness[layer], nan=10.0)
 
     def _add_well(self, number: int, uncertain: Collection[str]) -> None:
         well, lengths = self.site.wells[number], self._overlaps(number)
@@ -237,6 +248,10 @@ class Stack:
         is_shared = len(sheets) > 1 and (well.radius or self.site.has_water_table)
         if not (has_losses or is_shared):
             return
+        if self.site.radial and len(self.site.wells) > 1:
+            raise InputError(
+                f"well {well.name}: has a level of its own, so radial lines need it alone."
+            )
         self.casings[number] = len(self.pieces)
         self.pieces.append(Piece("casing", 0, 1.0, well=number))
         links: list[tuple[PieceKind, float]] = [("screen", 0.0)]

@@ -22,7 +22,7 @@ GROWTH = 1.5  # of the time since the last jump, over a step
 LARGE_JUMPS = (0.03, 0.15)
 WEATHER_WEIGHT = 0.1  # rain is even in space, so its jumps matter this much less than a well's
 # A schedule with so many jumps for each reading is averaged over the steps. Those shrink toward
-# each reading, from so many of the schedule's intervals down to one.
+# each reading, from so many of the schedule's intervals down to one, halving every third step.
 MANY_JUMPS, LONGEST_AVERAGE = 4, 16
 _NEIGHBOURS = 4  # of a reading that is interpolated
 
@@ -149,7 +149,7 @@ def _is_averaged(pattern: Pattern, readings: Array) -> bool:
 
 
 def _toward(readings: Array, start: float, interval: float, fineness: float) -> Array:
-    lengths = np.round(2 ** np.arange(0, np.log2(LONGEST_AVERAGE) + 0.1, 1 / fineness))
+    lengths = np.round(2 ** np.arange(0, np.log2(LONGEST_AVERAGE) + 0.1, 1 / (3 * fineness)))
     steps = [np.empty(0)]
     for first, last in itertools.pairwise(np.unique(np.append(readings, start)).tolist()):
         repeats = int((last - first) / interval / lengths[-1])

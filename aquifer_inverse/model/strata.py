@@ -38,7 +38,7 @@ class Strata:
     surface: Array
     bottom: Array
     thickness: Array
-    is_confined: Array
+    is_confined: Mask
     has_elevations: bool
 
     @classmethod

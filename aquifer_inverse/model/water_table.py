@@ -48,9 +48,11 @@ def level(head: Expr, given: Coefficients, known: list[set[str]]) -> Expr | None
     is_held = any(np.isfinite(tops[n]).any() or n < len(known) - 1 for n in drained)
     if not (strata.has_elevations and is_held):
         return None
-    top = given.in_cells(np.minimum(given.by_layer(tops), FAR))
+    # A water table that rests at the top must have its whole yield, so there the corner lies above.
+    rounding, is_open = _rounding(given), 1 - given.by_layer(strata.is_confined.astype(float))
+    top = given.in_cells(np.minimum(given.by_layer(tops) + is_open * rounding.value, FAR))
     bottom = given.in_cells(given.by_layer([*strata.bottom[:-1], -FAR]))
-    return physics.water_table(head, top, bottom, _rounding(given))
+    return physics.water_table(head, top, bottom, rounding)
 
 
 def _is_near_a_well(given: Coefficients) -> Mask:
@@ -67,7 +69,7 @@ def _is_near_a_well(given: Coefficients) -> Mask:
     return is_near
 
 
-def _rounding(given: Coefficients) -> Expr:
+def _rounding(given: Coefficients) -> dolfinx.fem.Constant:
     thinnest = np.median(_known(given.site.strata.thickness), axis=1).min()
     return dolfinx.fem.Constant(given.spaces.mesh, float(min(MAX_ROUNDING, ROUNDING * thinnest)))
 
