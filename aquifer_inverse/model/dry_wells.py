@@ -15,6 +15,7 @@ from aquifer_inverse.model.aquifer_model import AquiferModel
 from aquifer_inverse.model.sensors import Sensors
 from aquifer_inverse.model.site import Site
 from aquifer_inverse.model.stresses import Well, changes
+from aquifer_inverse.model.water_table import NEAR_A_WELL
 from geobayes.arrays import Array
 
 MOST_TURNS = 200  # of a well's schedule, that are looked at
@@ -30,6 +31,7 @@ class WellLevels:
         by_head: The derivative of that by the head.
         radius: At which that holds, in m: the well's own, if it has one.
         by_radius: Its derivative by the logarithm of that.
+        reach: The distance within which heads mean nothing once it is dry, in m.
     """
 
     well: Well
@@ -39,6 +41,7 @@ class WellLevels:
     by_head: Array
     radius: float
     by_radius: Array
+    reach: float
 
     @property
     def dry_time(self) -> float | None:
@@ -145,5 +148,12 @@ def _levels(
     full = potential(max(heads[0], surface)) - potential(foot)
     left = (values - potential(foot)) / full
     return WellLevels(
-        well, test, sensors, left, slopes / full, well.radius or radius, by_radius / full
+        well,
+        test,
+        sensors,
+        left,
+        slopes / full,
+        well.radius or radius,
+        by_radius / full,
+        max(radius, NEAR_A_WELL * thickness),
     )

@@ -33,17 +33,29 @@ def add_dry_wells(
         when = f"after {time:.3g} d" if time else "from the start"
         when += f", on {start + timedelta(days=time):%Y-%m-%d}" if start else ""
         reason = f"{_name(each)} runs dry {'in the steady state' if steady else when}"
+        # The case says that such a well has given its rate, so only the heads near it are in doubt.
+        is_attested = each.well.before_start and time == 0 and not steady
+        consequence = "it cannot give its rate, and no result holds from then on. Lower"
+        if is_attested:
+            consequence = "heads near it are wrong, or it never gave its rate. Check"
         output.say(
             "bad",
-            f"{reason[0].upper()}{reason[1:]}, so it cannot give its rate, and no result holds "
-            "from then on. Lower the rate, or check the well's radius and the aquifer's thickness.",
+            f"{reason[0].upper()}{reason[1:]}, so {consequence} the rate, or check the well's "
+            "radius and the aquifer's thickness.",
         )
         output.summary.setdefault("dry_wells", []).append(
             {"well": each.well.name, "test": each.test, "time": time}
         )
         for name, sensors in predictions.items():
             is_first = time < output.withheld.get(name, (np.inf,))[0]
-            if is_first and sensors.time.max() >= time and sensors.test[0] in ("", each.test):
+            distance = np.linalg.norm(sensors.places[0] - [each.well.x, each.well.y])
+            is_felt = not is_attested or (sensors.river[0] < 0 and distance < each.reach)
+            if (
+                is_first
+                and is_felt
+                and sensors.time.max() >= time
+                and sensors.test[0] in ("", each.test)
+            ):
                 output.withheld[name] = time, reason
     if narrow:
         output.say(

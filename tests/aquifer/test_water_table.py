@@ -208,3 +208,78 @@ def test_a_reading_among_layers_must_say_where_it_is(solve):
     assert "heads.csv, line 2: the sensor: needs a layer" in solve(
         LAYERS, refused=True, x=5, y=0, time=1
     )
+
+
+def test_a_skin_in_one_of_two_wells_changes_no_drawdown_outside_it(solve):
+    case = """
+        aquifer = { thickness = 10, conductivity = 20, specific_storage = 1e-5 }
+        well = [{ x = 0, y = 0, rate = 500, radius = 0.1, skin = 2 }, { x = 80, y = 0, rate = 0 }]
+        model_error = "none"
+    """
+    table, _ = solve(case, x=0, y=30, time=0.1)
+    assert table["predicted_drawdown"] == pytest.approx(theis(500, 200, 1e-4, 30, 0.1), rel=0.01)
+
+
+def test_one_dry_spell_in_ten_years_stops_a_drain(solve):
+    days = np.arange(3650)
+    rain = np.where((days >= 1130) & (days < 1200), -4e-3, 1e-3 + 1e-4 * np.sin(days))
+    write_csv("rain.csv", time=days, recharge=rain)
+    case = f"""{STRIP}
+        domain.cell_size = 100
+        model_error = "none"
+        aquifer.recharge = "rain.csv"
+        aquifer.thickness = 50
+        aquifer.conductivity = 50
+        aquifer.specific_yield = 0.1
+        boundary = [{{ edges = [1], drain = {{ elevation = 5, conductance = 5 }} }}]
+        prediction = [{{ name = "q", quantity = "river_flow", time = [1190, 3650] }}]
+    """
+    flows = solve(case, x=200, y=30, time=3650.0)[1]["predictions"]["q"]["p50"]
+    assert flows == pytest.approx([0, -24], abs=1)
+
+
+def test_weather_that_is_dated_at_its_end_holds_since_the_row_before(solve):
+    write_csv("rain.csv", time=[10, 20, 30, 100], recharge=[0, 0, 0, 1e-3])
+    case = PUMPED.replace(
+        " }", ', initial_head = 0, recharge = "rain.csv", weather_dates = "end" }'
+    )
+    assert solve(case, x=0, y=0, time=100.0)[0]["predicted_head"] == pytest.approx(
+        0.07 / 0.15, rel=1e-3
+    )
+    write_csv("rain.csv", time=[0, 1], rain=[1e-3, -0.0999])
+    assert "line 3: rain = '-0.0999' is negative" in solve(case, refused=True)
+
+
+def test_sites_that_cannot_tell_their_layer_are_refused(solve):
+    write_csv("sites.csv", name="P", x=5, y=0, layer=["a", "b"])
+    message = solve(LAYERS, "forward", "sites=sites.csv", refused=True, site="P", time=1)
+    assert "line 3: site = 'P' has another layer or screen above" in message
+    prior = "layer.0.prior.conductivity={median=5, sd=1}"
+    columns = {
+        "x": 5,
+        "y": 0,
+        "time": 1,
+        "screen_top": 0,
+        "screen_bottom": 30,
+        "head": 0,
+        "sigma": 1,
+    }
+    assert "Add it as a well" in solve(LAYERS, "invert", prior, refused=True, **columns)
+
+
+def test_a_well_that_has_always_pumped_and_is_dry_withholds_only_the_heads_near_it(solve):
+    case = f"""{STRIP}{LAKES}
+        model_error = "none"
+        aquifer = {{ bottom = 0, conductivity = 2, specific_yield = 0.1 }}
+        well = [{{ x = 100, y = 30, rate = 20, radius = 0.01, before_start = true }}]
+        prediction = [
+          {{ name = "near", quantity = "head", x = 110, y = 30, time = 1 }},
+          {{ name = "far", quantity = "head", x = 350, y = 30, time = 1 }},
+        ]
+    """
+    summary = solve(case, x=350, y=30, time=1.0)[1]
+    assert not summary["passed"] and summary["predictions"]["near"]["p50"] is None
+    # In the square of the head, a quarter of the rate comes from the far lake.
+    assert summary["predictions"]["far"]["p50"] == pytest.approx(
+        np.sqrt(25 - 5 * 50 / 60), rel=0.01
+    )

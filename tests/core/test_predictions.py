@@ -11,10 +11,12 @@ from mpi4py import MPI
 import geobayes as gb
 from geobayes.case.predictions import Candidates, Predictions
 from geobayes.case.schema import PredictionKeys
+from geobayes.filters.ensemble import Ensemble
 from geobayes.inference.calibration import Calibration
 from geobayes.inference.error_budget import ErrorBudget
 from geobayes.inference.forecast import Forecast, forecast_outputs
 from geobayes.model_error.linearised import linearised_error
+from geobayes.parallel.members import own_members
 from geobayes.report import files, html, loading
 from geobayes.report.calibration import calibration_output
 from geobayes.report.output import RunOutput
@@ -136,3 +138,16 @@ def test_candidates_go_by_the_last_time_and_calibration_by_all():
     result = Calibration(ones, ones, ones, np.ones((1, 1, 10)), held, ones[0], [0], [])
     scores = calibration_output(result, ["m"], PREDICTIONS).summary["predictions"]
     assert [score["coverage_90"] for score in scores.values()] == [0.8, 0.0]
+
+
+def test_a_mixed_ensemble_keeps_its_moments_and_loses_its_clump(groups):
+    layout = gb.Layout([gb.Part("m", 2)], groups.comm)
+    members = np.random.default_rng(0).normal(size=(200, 2)) ** 5 @ [[1, 0.5], [0, 2]]
+    alive = np.arange(200) != 7
+    own = layout.local(members)[own_members(groups, 200)]
+    mixed = Ensemble(layout, groups, own, alive).mixed(gb.Stream(0))
+    found = layout.gather(mixed.draw(gb.Stream(0), range(199)))
+    np.testing.assert_allclose(found.mean(axis=0), members[alive].mean(axis=0))
+    np.testing.assert_allclose(np.cov(found.T), np.cov(members[alive].T))
+    scores = (np.quantile(found, [0.16, 0.84], axis=0) - found.mean(axis=0)) / found.std(axis=0)
+    np.testing.assert_allclose(scores, [[-1, -1], [1, 1]], atol=0.25)

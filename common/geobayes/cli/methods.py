@@ -44,6 +44,7 @@ from geobayes.report.verdict import run_checks
 BATCH_BYTES = 6e8
 # Among many data, Gauss-Newton crawls long after the answer has settled. See `tolerance_for`.
 SPARSE_TOLERANCE = 0.01
+MAX_MIXED = 20  # parameters: see `Ensemble.mixed`
 
 
 def _tolerance(posterior: Posterior, solver: Solver) -> float:
@@ -288,7 +289,12 @@ class Method:
         keys, stream, earlier = self._case.inference, self._stream, errors.fit
         if keys.method not in ("laplace", "mcmc"):
             solve = gmkf if keys.method == "gmkf" else smoother
-            return solve(posterior, groups, self._filter_settings(errors), stream=stream)
+            settings = self._filter_settings(errors)
+            result = solve(posterior, groups, settings, stream=stream)
+            size = result.law.layout.size
+            if settings.form != "square-root" or size > min(MAX_MIXED, result.law.alive.sum() / 4):
+                return result
+            return dataclasses.replace(result, parameters=result.law.mixed(stream.child("mixed")))
         fit = laplace(
             posterior,
             groups,

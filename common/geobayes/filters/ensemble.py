@@ -50,6 +50,24 @@ class Ensemble:
 
         return self.groups.deal(len(self.alive), outputs, batch=4, title="Predictions")
 
+    def mixed(self, stream: Stream) -> "Ensemble":
+        """Returns one with the same mean and covariance, whose members are as a Gaussian's are.
+
+        Repeated square-root updates of a few parameters gather the members in a clump, and leave
+        the spread to a few outliers (Lawson and Hansen 2004). `stream` keys the new ones.
+        """
+        numbers = range(int(self.alive.sum()))
+        _, sizes, patterns = np.linalg.svd(
+            self.layout.gather(self.deviations(stream, numbers)), False
+        )
+        random = stream.normal(numbers, slice(0, len(sizes)))
+        left, _, right = np.linalg.svd(random - random.mean(axis=0), False)
+        # Through the symmetric root, which no choice of signs in the decomposition changes.
+        members = left @ right @ (patterns.T * sizes) @ patterns
+        block = np.zeros((len(self.alive), self.layout.local_size))
+        block[self.alive] = self.mean + self.layout.local(members)
+        return Ensemble(self.layout, self.groups, block[self._own], self.alive)
+
     def draw(self, stream: Stream, members: Sequence[int]) -> Array:
         """Returns the usable members with the numbers `members`, on every group.
 
