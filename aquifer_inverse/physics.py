@@ -98,7 +98,8 @@ def ramp(x: Expr, width: Expr | float) -> Expr:
 
 def saturated_thickness(head: Expr, top: Expr, bottom: Expr, least: Expr, width: Expr) -> Expr:
     """min(head, top) - bottom. A dry layer keeps the `least`, so that its head has a value."""
-    return least + ramp(head - bottom - least, width) - ramp(head - top, width)
+    wet = least + ramp(head - bottom - least, ufl.max_value(width, least))
+    return wet - ramp(head - top, width)
 
 
 def sublayer_thickness(saturated: Expr, at_rest: Expr, upper: Expr, lower: Expr) -> Expr:

@@ -10,6 +10,7 @@ import numpy as np
 
 from aquifer_inverse.model import linearity
 from aquifer_inverse.model.aquifer_model import AquiferModel
+from aquifer_inverse.model.dry_wells import well_levels
 from aquifer_inverse.model.sensors import Sensors
 from aquifer_inverse.model.site import Site
 from geobayes import Groups, Layout, SolveError
@@ -60,8 +61,8 @@ class Equation:
         try:
             model = AquiferModel(detail(plain), any_head, Layout([], groups.comm))
             heads = groups.attempt(lambda: _at_start(model, np.empty(0)))
-        except SolveError:
-            return Equation(is_linear=False, is_seen=True)
+        except SolveError:  # as where a well is dry; a linear fit will show more
+            return Equation(is_seen=True)
         heads = groups.agree(heads)
         rest = (site.elements.mesh, heads[0, 0, 0]) if is_balanced else None
         return Equation(not linearity.is_nonlinear_at_rest(site, heads), True, rest)
@@ -88,7 +89,19 @@ class Equation:
         is_outgrown = groups.attempt(
             lambda: linearity.is_outgrown(model, true_site, sensors, parameters, noise)
         )
-        return true if groups.agree(is_outgrown) else self
+        if not groups.agree(is_outgrown):
+            return self
+        if model.aquifer.starts_balanced:
+            try:
+                groups.attempt(
+                    lambda: _at_start(AquiferModel(true_site, sensors, layout), parameters)
+                )
+            except SolveError:
+                # A well that is far from giving its rate leaves no balance. The report says so.
+                levels = well_levels(model, parameters, 0.0)
+                if groups.agree(any(each.dry_time is not None for each in levels)):
+                    return self
+        return true
 
 
 def _at_start(model: AquiferModel, parameters: Array) -> Array:

@@ -125,9 +125,14 @@ def _levels(
     well, cell, strata = site.wells[number], site.well_cells[number], site.strata
     first, last = site.well_openings[number]
     layer = int(np.ceil(last)) - 1
-    conductivity, thickness = (
-        aquifer.in_cells(name, parameters, layer)[cell] for name in ("conductivity", "thickness")
-    )
+    thickness = aquifer.in_cells("thickness", parameters, layer)[cell]
+    # The cells count as in Thiem's formula, evenly in the logarithm of the distance.
+    mesh = site.elements.mesh
+    distances = np.linalg.norm(mesh.points[mesh.cells].mean(axis=1) - [well.x, well.y], axis=1)
+    near = np.union1d(np.flatnonzero(distances < radius), [cell])
+    weights = mesh.measures(mesh.cells[near]) / distances[near].clip(radius / 3) ** 2
+    logs = np.log(aquifer.in_cells("conductivity", parameters, layer)[near])
+    conductivity = np.exp(np.average(logs, weights=weights))
     surface, top = strata.surface[layer, cell], strata.top[layer, cell]
     bottom, foot = surface - thickness, surface - (last - layer) * thickness
     if _counts_from_start(site):

@@ -35,6 +35,7 @@ def add_dry_wells(
         reason = f"{_name(each)} runs dry {'in the steady state' if steady else when}"
         # The case says that such a well has given its rate, so only the heads near it are in doubt.
         is_attested = each.well.before_start and time == 0 and not steady
+        is_attested &= output.summary["water_table"] == "true"
         consequence = "it cannot give its rate, and no result holds from then on. Lower"
         if is_attested:
             consequence = "heads near it are wrong, or it never gave its rate. Check"

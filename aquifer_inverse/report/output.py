@@ -181,6 +181,7 @@ class Reporter:
             [*pictures, self._map.flow(*final, site.tests[0])],
         )
         output.summary["tests"] = [test for test in site.tests if test]
+        output.summary["water_table"] = "true" if site.has_water_table else "linear"
         levels = well_levels(model, parameters, float(self._sensors.time.max()))
         drying.add_dry_wells(output, levels, self._wanted, self._predictions.start, site.steady)
         add_validity_checks(

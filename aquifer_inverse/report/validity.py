@@ -44,7 +44,6 @@ def add_validity_checks(
         "drift": _largest(drift),
         "unnamed_edge_drawdown": at_edge,
         "largest_head_change": _largest(drift + at_sensors[:, 1:]),
-        "water_table": "true" if site.has_water_table else "linear",
     }
 
     is_scheduled = any(not np.isscalar(b.value) for b in site.boundaries)
@@ -73,7 +72,8 @@ def add_validity_checks(
             "water through. If the aquifer goes on there, enlarge the domain or give the edge a "
             "boundary.",
         )
-    if site.strata.has_elevations or "specific_yield" in aquifer.known[0]:
+    has_bottom = site.strata.has_elevations or "specific_yield" in aquifer.known[0]
+    if has_bottom and "dry_wells" not in output.summary:
         _check_water_table(output, model, parameters, history, sensors)
     _add_budget(output, history, "m3/d" if site.steady else "m3")
 
@@ -127,7 +127,7 @@ def _check_water_table(
     bottom = strata.bottom[last, chosen] if strata.has_elevations else first[0] - thickness
     below = (np.minimum(bottom, first[last]) - lowest[last]) / strata.thickness[last, chosen]
     below *= first[last] > bottom
-    if np.nanmax(below, initial=0.0) > PAST_A_LIMIT and "dry_wells" not in output.summary:
+    if np.nanmax(below, initial=0.0) > PAST_A_LIMIT:
         output.say(
             "bad",
             f"The aquifer runs dry {where(below)}, and more water is taken "

@@ -279,6 +279,9 @@ def test_a_well_that_has_always_pumped_and_is_dry_withholds_only_the_heads_near_
     """
     summary = solve(case, x=350, y=30, time=1.0)[1]
     assert not summary["passed"] and summary["predictions"]["near"]["p50"] is None
+    hopeless = solve(case, "forward", "well.0.rate=200")[1]
+    assert "runs dry" in hopeless["failed_checks"][0]
+    assert hopeless["predictions"]["far"]["p50"] is None
     # In the square of the head, a quarter of the rate comes from the far lake.
     assert summary["predictions"]["far"]["p50"] == pytest.approx(
         np.sqrt(25 - 5 * 50 / 60), rel=0.01
