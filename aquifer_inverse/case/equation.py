@@ -53,19 +53,27 @@ class Equation:
         if self.is_seen or not (has_beds or (is_balanced and site.strata.has_elevations)):
             return self
         # Sub-layers need the water table at rest, and make no difference to it.
-        plain = dataclasses.replace(site, sublayers=[np.array([0.0, 1.0])] * len(site.layer_names))
-        plain = dataclasses.replace(plain, water_table=plain.strata.has_elevations)
+        whole = [np.array([0.0, 1.0])] * len(site.layer_names)
+        idle = [dataclasses.replace(well, rate=0.0) for well in site.wells]
+        at_rest = dataclasses.replace(
+            site, sublayers=whole, wells=idle, water_table=site.strata.has_elevations
+        )
         any_head = dataclasses.replace(
             sensors.take(np.argsort(sensors.river)[:1]), time=np.zeros(1)
         )
-        try:
-            model = AquiferModel(detail(plain), any_head, Layout([], groups.comm))
-            heads = groups.attempt(lambda: _at_start(model, np.empty(0)))
-        except SolveError:  # as where a well is dry; a linear fit will show more
+        centres = Layout([], groups.comm), np.empty(0)
+        if (heads := _at_start(detail(at_rest), any_head, centres, groups)) is None:
             return Equation(is_seen=True)
-        heads = groups.agree(heads)
-        rest = (site.elements.mesh, heads[0, 0, 0]) if is_balanced else None
-        return Equation(not linearity.is_nonlinear_at_rest(site, heads), True, rest)
+        linear = Equation(True, True, (site.elements.mesh, heads[0, 0, 0]) if is_balanced else None)
+        if not linearity.is_nonlinear_at_rest(site, heads):
+            return linear
+        # The centres may leave a well dry, and no balance. A linear fit then comes first.
+        true = dataclasses.replace(linear, is_linear=False)
+        return (
+            linear
+            if _at_start(true.applied_to(site, detail), any_head, centres, groups) is None
+            else true
+        )
 
     def judged(
         self,
@@ -79,30 +87,32 @@ class Equation:
         """At a `fit` of the linear equation. `noise` is the readings' sd, in m."""
         (layout, parameters), true = fit, dataclasses.replace(self, is_linear=False)
         model = AquiferModel(self.applied_to(site, detail), sensors, layout)
-        moves = model.aquifer.starts_balanced or model.aquifer.given.is_uncertain("initial_head")
+        aquifer = model.aquifer
+        moves = aquifer.starts_balanced or aquifer.given.is_uncertain("initial_head")
         if moves and not site.strata.has_elevations:  # the bottom lies a thickness below its head
-            heads = groups.attempt(lambda: _at_start(model, parameters))
-            true = dataclasses.replace(
-                true, rest=(site.elements.mesh, groups.agree(heads[0, 0, 0]))
-            )
+            states = groups.attempt(lambda: model.history(parameters, np.zeros(1))[0])
+            heads = groups.agree(linearity.heads_on_map(aquifer, states)[0, 0, 0])
+            true = dataclasses.replace(true, rest=(site.elements.mesh, heads))
         true_site = true.applied_to(site, detail)
         is_outgrown = groups.attempt(
             lambda: linearity.is_outgrown(model, true_site, sensors, parameters, noise)
         )
         if not groups.agree(is_outgrown):
             return self
-        if model.aquifer.starts_balanced:
-            try:
-                groups.attempt(
-                    lambda: _at_start(AquiferModel(true_site, sensors, layout), parameters)
-                )
-            except SolveError:
-                # A well that is far from giving its rate leaves no balance. The report says so.
-                levels = well_levels(model, parameters, 0.0)
-                if groups.agree(any(each.dry_time is not None for each in levels)):
-                    return self
+        if aquifer.starts_balanced and _at_start(true_site, sensors, fit, groups) is None:
+            # A well that is far from giving its rate leaves no balance. The report will name it.
+            levels = well_levels(model, parameters, 0.0)
+            return self if groups.agree(any(each.left.min() <= 0 for each in levels)) else true
         return true
 
 
-def _at_start(model: AquiferModel, parameters: Array) -> Array:
-    return linearity.heads_on_map(model.aquifer, model.history(parameters, np.zeros(1))[0])
+def _at_start(
+    site: Site, sensors: Sensors, fit: tuple[Layout, Array], groups: Groups
+) -> Array | None:
+    """As `linearity.heads_on_map`; or None, if there is no solution."""
+    model = AquiferModel(site, sensors, fit[0])
+    try:
+        states = groups.attempt(lambda: model.history(fit[1], np.zeros(1))[0])
+    except SolveError:
+        return None
+    return groups.agree(linearity.heads_on_map(model.aquifer, states))

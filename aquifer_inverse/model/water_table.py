@@ -29,11 +29,7 @@ def saturated_thickness(head: Expr, given: Coefficients) -> Expr:
     surface = np.where(is_confined, -FAR, given.by_layer(strata.surface))
     top = given.in_cells(np.where(is_confined, -FAR, np.minimum(given.by_layer(strata.top), FAR)))
     least = np.where(_is_near_a_well(given), LEAST_AT_WELLS, LEAST)
-    # A cone that is there at rest must not make it less.
-    usual = np.maximum(
-        _known(strata.thickness), np.median(_known(strata.thickness), axis=1)[:, None]
-    )
-    least *= given.by_layer(np.fmin(usual, strata.top - strata.bottom))
+    least *= given.by_layer(_known(strata.thickness))
     bottom = given.in_cells(surface) - thickness
     whole = physics.saturated_thickness(head, top, bottom, given.in_cells(least), _rounding(given))
     return physics.sublayer_thickness(whole, thickness, upper, lower) if is_split else whole
