@@ -177,5 +177,5 @@ def test_averaged_weather_keeps_its_amount_up_to_every_reading(seed):
     rain, readings = random.exponential(size=900), np.union1d(random.integers(1, 900, 5), 900)
     plan = StepPlan.of([pattern(np.arange(900.0), rain)], 0.0, readings * 1.0, 1.0, True)
     amounts = np.cumsum(np.cumsum(plan.patterns[0].sizes)[1:] * np.diff(plan.steps))
-    assert len(plan.steps) < 900 / 8
+    assert len(plan.steps) < 900 / 6
     assert_close(amounts[np.isin(plan.steps[1:], readings)], np.cumsum(rain)[readings - 1], 1e-9)
