@@ -89,6 +89,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_sigterm_then_other_ranks_and_changed_inputs():
     job, out = "model error", Path("out")
     initialise(job)

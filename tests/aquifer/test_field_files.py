@@ -94,6 +94,7 @@ def test_a_raster_may_lack_an_island_but_no_other_part(solve):
     ],
     ids=["bounded", "unbounded"],
 )
+@pytest.mark.slow
 def test_a_runs_output_is_a_field_of_the_next(solve, tmp_path, domain):
     case = f"""
         observations.sigma = 0.02

@@ -24,6 +24,7 @@ def lorenz96(x):
         (lorenz96, np.eye(40)[0], 0.05, 1, 1, ("square-root", 24, 1.013), 0.18),
     ],
 )
+@pytest.mark.slow
 def test_time_mean_error_of_the_analysis(tendency, start, step, gap, variance, settings, published):
     cycles, (form, members, inflation) = 2400, settings
     prior = gb.Diagonal(start, np.sqrt(2 if gap > 1 else 1e-3), name="state")

@@ -135,6 +135,7 @@ def test_correlated_noise_is_flagged_unless_it_is_learnt_or_stated(command):
     ]
 
 
+@pytest.mark.slow
 def test_calibrate_reports_coverage_for_the_field_and_the_predictions(command):
     error = "model_error={samples=150, rate_factor={sd=0.7, range=2000}}"
     summary = run_verb(
@@ -162,6 +163,7 @@ def test_calibrate_reports_coverage_for_the_field_and_the_predictions(command):
         ],
     ],
 )
+@pytest.mark.slow
 def test_predictions_and_candidates_agree_on_a_shared_mesh(command, settings):
     write_csv("spots.csv", x=[1000, 6000], sigma=0.05)
     x = np.linspace(0, 9900, 30)

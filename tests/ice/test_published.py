@@ -66,6 +66,7 @@ def test_half_of_d_with_its_end_speeds_matches_the_periodic_run(start):
     assert error_of(velocity[away], expected[away], f"half of D from {line.x[start]:g}") < 0.02
 
 
+@pytest.mark.slow
 def test_drag_is_recovered_from_the_published_velocities_of_d(reference, tmp_path):
     x, vx = np.loadtxt(reference / "ismip_hom/oga1d080.txt")[:-1:4, :2].T
     line = slab(8e4, 1000.0)

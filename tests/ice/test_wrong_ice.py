@@ -45,6 +45,7 @@ def share_held(results):
     return np.mean(abs(found["mean"] - 7 - np.sin(2 * np.pi * found["x"] / 1e4)) < 2 * found["sd"])
 
 
+@pytest.mark.slow
 def test_a_rate_factor_that_is_off_is_allowed_for_by_every_method(twin):
     invert = twin("ice.rate_factor=2.140373e-7*exp(0.6*cos(2*pi*x/10000) - 0.5)", sigma=0.01)
     assert (
