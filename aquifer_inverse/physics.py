@@ -13,7 +13,7 @@ test function v. A term asks for what it needs by the names of its arguments:
 Under a true water table, `thickness` is the `saturated_thickness`. A layer may be cut into
 sub-layers: a term that asks for `thickness` then acts in each, and any other in the uppermost.
 
-For a case file to give a new quantity, add it to PROPERTIES and to the tables of `case/schema.py`.
+For a case file to give a new quantity, add it to PROPERTIES, `case/schema.py` and `case/priors.py`.
 
 To change the equation, edit a term or add one to TERMS; or pass `terms` to a Site. It may be
 nonlinear. The solvers add the wells' rates.

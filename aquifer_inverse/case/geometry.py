@@ -16,7 +16,7 @@ from aquifer_inverse.case.parameters import MeshPlaces
 from aquifer_inverse.case.schema import AquiferCase
 from aquifer_inverse.model.elements import HeadElements
 from aquifer_inverse.model.sensors import INSIDE_A_WELL, Sensors
-from aquifer_inverse.model.stresses import Well
+from aquifer_inverse.model.stresses import Well, places_of
 from geobayes import InputError
 from geobayes.arrays import Array
 from geobayes.case.maps import rings_of
@@ -54,7 +54,7 @@ def build_domain(
         raise InputError(f"domain.mesh: {keys.mesh} cannot be made coarser.")
     scale = max(1 / fineness, 1.0)
     spots = {
-        "well": np.reshape([[well.x, well.y] for well in wells], (-1, 2)),
+        "well": places_of(wells),
         "observations": sensors.places[sensors.river < 0],
     }
     cores = np.array(

@@ -96,7 +96,7 @@ def build_site(
 
 def with_level(site: Site, case: AquiferCase, reads_heads: bool, unbounded: bool) -> Site:
     """Heads need a level to stand at. Where only drawdown is read, zero will do."""
-    layers = [*map(site.values_of, range(len(site.layer_names)))]
+    layers = site.layer_values
     is_driven = bool(
         site.weather
         or any(np.any(values.get(name, 0)) for values in layers for name in WEATHER)
@@ -152,7 +152,7 @@ def radial_elements(site: Site, case: AquiferCase, sensors: Sensors) -> RadialEl
             return None
     rows = []
     for well in wells:
-        furthest = np.linalg.norm(sensors.places - [well.x, well.y], axis=1) + sensors.patch_radius
+        furthest = well.distances(sensors.places) + sensors.patch_radius
         rows.append([well.x, well.y, well.radius or _wall(sensors.clearance(well)), furthest.max()])
     reach = np.ptp(site.elements.mesh.points[:, 0]) / 2
     return RadialElements.of(np.reshape(rows, (-1, 4)), reach, site.fineness)

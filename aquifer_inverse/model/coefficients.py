@@ -147,7 +147,7 @@ class Coefficients:
     ) -> list[ArrayLike]:
         """Each layer's, before any parameter acts on it."""
         site = self.site
-        values = [site.values_of(n).get(quantity, default) for n in range(len(site.layer_names))]
+        values = [own.get(quantity, default) for own in site.layer_values]
         if quantity == "thickness":
             values = list(site.strata.thickness)
         for part, meaning in parts:

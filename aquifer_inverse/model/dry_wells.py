@@ -128,7 +128,7 @@ def _levels(
     thickness = aquifer.in_cells("thickness", parameters, layer)[cell]
     # The cells count as in Thiem's formula, evenly in the logarithm of the distance.
     mesh = site.elements.mesh
-    distances = np.linalg.norm(mesh.points[mesh.cells].mean(axis=1) - [well.x, well.y], axis=1)
+    distances = well.distances(mesh.points[mesh.cells].mean(axis=1))
     near = np.union1d(np.flatnonzero(distances < radius), [cell])
     weights = mesh.measures(mesh.cells[near]) / distances[near].clip(radius / 3) ** 2
     logs = np.log(aquifer.in_cells("conductivity", parameters, layer)[near])

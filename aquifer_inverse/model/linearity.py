@@ -135,5 +135,5 @@ def is_far(site: Site, sensors: Sensors, share: float) -> Mask:
             if well.radius and sensors.inside(well).any()
             else share * sensors.clearance(well)
         )
-        far &= np.linalg.norm(points - [well.x, well.y], axis=1) >= near
+        far &= well.distances(points) >= near
     return far if far.any() else ~far

@@ -64,7 +64,7 @@ class Observation:
             site_of_datum[is_flow], term = sites.shape[0], aquifer.boundaries[boundary.name]
             by_head = sparse.csr_array((1, stack.size))
             if term.is_linear:
-                inflow = Integral(term.inflow, aquifer.head, offsets)
+                inflow = Integral(term.inflow, aquifer.head)
                 aquifer.head.x.array[:], term.value.value = 0.0, 1.0
                 by_head = aquifer.spaces.summed(inflow.slope().toarray()[0])
                 times, sizes = changes(boundary.value)

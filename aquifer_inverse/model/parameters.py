@@ -73,7 +73,7 @@ def quantities_by_layer(site: Site, parts: Collection[str]) -> list[set[str]]:
     own = physics.own_quantities(site.terms)
     allowed = [f"log_{name}" for name in (*site.properties, "casing_radius", "conductance")]
     allowed += [*physics.SIGNED, "skin", *physics.HEADS, *own]
-    known = [set(site.values_of(layer)) for layer in range(len(site.layer_names))]
+    known = [set(values) for values in site.layer_values]
     known[0].update(site.weather)
     for part in parts:
         meaning = Meaning.of(part)

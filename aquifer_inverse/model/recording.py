@@ -35,7 +35,7 @@ class Recording:
         aquifer, data = self.aquifer, np.zeros(len(observation.times))
         sites = aquifer.spaces.own_share(observation.sites)
         integrals = {
-            site: Integral(aquifer.boundaries[name].inflow, aquifer.head, data)
+            site: Integral(aquifer.boundaries[name].inflow, aquifer.head)
             for name, site in observation.integrals.items()
         }
         for run, weights in enumerate(observation.on_whole_heads.T):

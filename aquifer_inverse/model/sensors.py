@@ -176,7 +176,7 @@ class Sensors:
 
     def inside(self, well: Well) -> Mask:
         """The point readings that lie within a well which pumps in their test, or stores water."""
-        distance = np.linalg.norm(self.places - [well.x, well.y], axis=1)
+        distance = well.distances(self.places)
         always = well.test is None or well.before_start or well.casing is not None
         return (
             ((self.test == well.test) | (self.test == "") | always)
@@ -187,7 +187,7 @@ class Sensors:
 
     def clearance(self, well: Well) -> float:
         """The distance from a well to the nearest head that is read outside it, in m."""
-        distance = np.linalg.norm(self.places - [well.x, well.y], axis=1)
+        distance = well.distances(self.places)
         spans = np.maximum(distance, self.patch_radius / 2)[self.river < 0]
         return float(spans[spans >= (well.radius or INSIDE_A_WELL)].min(initial=1e3))
 

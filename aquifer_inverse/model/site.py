@@ -14,7 +14,15 @@ from aquifer_inverse.model.arguments import check_field, check_name
 from aquifer_inverse.model.elements import HeadElements
 from aquifer_inverse.model.radial import RadialElements
 from aquifer_inverse.model.strata import ELEVATIONS, Strata
-from aquifer_inverse.model.stresses import FAR_FIELD, WELLS, Boundary, Schedule, Well, changes
+from aquifer_inverse.model.stresses import (
+    FAR_FIELD,
+    WELLS,
+    Boundary,
+    Schedule,
+    Well,
+    changes,
+    places_of,
+)
 from geobayes.arrays import Array, Indices
 from geobayes.errors import InputError, blaming
 
@@ -127,6 +135,11 @@ class Site:
         own = self.layers[layer].values if self.layers else {}
         return {n: v for n, v in self.values.items() if self.serves(n, layer)} | dict(own)
 
+    @property
+    def layer_values(self) -> list[dict[str, ArrayLike]]:
+        """`values_of` each layer, from the top down."""
+        return [self.values_of(layer) for layer in range(len(self.layer_names))]
+
     def serves(self, quantity: str, layer: int) -> bool:
         """Whether the site's value or parameter is this layer's, if that has none of its own."""
         if quantity == "specific_yield":  # with no elevations, lower layers stay confined
@@ -145,7 +158,7 @@ class Site:
 
     @cached_property
     def strata(self) -> Strata:
-        elements, layers = self.elements, [*map(self.values_of, range(len(self.layer_names)))]
+        elements, layers = self.elements, self.layer_values
 
         def at_rest(values: Mapping[str, ArrayLike]) -> Array:
             given = values.get("initial_head", self.highest_level)
@@ -176,7 +189,7 @@ class Site:
     @cached_property
     def well_cells(self) -> Indices:
         """The cell that holds each well. Refuses one that is outside the domain."""
-        cells = self.elements.cells_at(np.reshape([[w.x, w.y] for w in self.wells], (-1, 2)))
+        cells = self.elements.cells_at(places_of(self.wells))
         if (cells < 0).any():
             well = self.wells[int(cells.argmin())]
             raise InputError(

@@ -24,6 +24,7 @@ from scipy import sparse
 from aquifer_inverse.model.discs import disc_means
 from aquifer_inverse.model.site import Site
 from aquifer_inverse.model.spaces import Spaces
+from aquifer_inverse.model.stresses import places_of
 from geobayes.arrays import Array, Indices, Mask
 from geobayes.errors import InputError
 from geobayes.mesh.nodes import NodeMesh
@@ -108,8 +109,7 @@ class Stack:
     def points(self) -> Array:
         """Of each dof, on the map."""
         wells = [self.site.wells[piece.well] for piece in self.pieces[self._copies :]]
-        places = np.reshape([[well.x, well.y] for well in wells], (-1, 2))
-        lone = places.repeat(np.diff(self.starts[self._copies :]), axis=0)
+        lone = places_of(wells).repeat(np.diff(self.starts[self._copies :]), axis=0)
         return np.vstack([*[self.grid.points] * self._copies, lone])
 
     @cached_property
@@ -216,7 +216,7 @@ class Stack:
         else:
             # A point would draw the water table down without limit, so there it is a small ring.
             radii = site.has_water_table * self.nominal_radii
-            rows = disc_means(self.grid, self._well_places, radii, np.ones(count, bool))
+            rows = disc_means(self.grid, places_of(site.wells), radii, np.ones(count, bool))
         shares = [self._shares(well) * (well not in self.casings) for well in range(count)]
         levels = [self.level_dofs.get(well, -1) for well in range(count)]
         in_casings = selection(np.array(levels, int), self.size)
@@ -237,7 +237,7 @@ class Stack:
     def _transmissivities(self, layer: int) -> Array:
         """In each of the site's cells. What only a parameter gives counts as 10."""
         conductivity = np.ravel(self.site.values_of(layer).get("conductivity", 10.0))
-        return conductivity * np.nan_to_num(self.site.strata.thickness[layer], nan=10.0)
+        return conductivity * self.site.strata.rough_thickness(layer)
 
     def _add_well(self, number: int, uncertain: Collection[str]) -> None:
         well, lengths = self.site.wells[number], self._overlaps(number)
@@ -278,7 +278,7 @@ class Stack:
         """One row on a copy's dofs: the mean at this multiple of the well's radius."""
         radius = factor * (self.site.wells[well].radius or self.nominal_radii[well])
         return disc_means(
-            self.grid, self._well_places[[well]], np.array([radius]), np.ones(1, bool)
+            self.grid, places_of([self.site.wells[well]]), np.array([radius]), np.ones(1, bool)
         )
 
     def _spread(self, rows: sparse.csr_array, weights: Array) -> sparse.csr_array:
@@ -288,10 +288,6 @@ class Stack:
         values = picked.data * weights[row, copy][picked.row]
         places = row[picked.row], picked.col + self.starts[copy][picked.row]
         return sparse.csr_array((values, places), (rows.shape[0], self.size))
-
-    @property
-    def _well_places(self) -> Array:
-        return np.reshape([[well.x, well.y] for well in self.site.wells], (-1, 2))
 
     @cached_property
     def _lone_cells(self) -> Indices:

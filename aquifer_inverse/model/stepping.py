@@ -158,7 +158,7 @@ class SteppingMethod(Method):
             return False
         if aquifer.starts_balanced:
             return True
-        layers = map(site.values_of, range(len(site.layer_names)))
+        layers = site.layer_values
         is_level = np.ptp(np.hstack([values.get("initial_head", np.nan) for values in layers])) == 0
         is_fed = any(known & {"recharge", "evaporation", "leakage_head"} for known in aquifer.known)
         is_driven = patterns or site.boundaries or is_fed

@@ -14,6 +14,7 @@ from geobayes.io.text import find_name
 from geobayes.mesh.nodes import NodeMesh
 
 ELEVATIONS = ("top", "bottom")
+USUAL_THICKNESS = 10.0  # m
 SLACK = 0.02  # of a layer's thickness, by which a screen may pass its top or its bottom
 DRY_SHARE = 0.1  # of its usual thickness, which a layer is taken to have where it starts dry
 
@@ -89,6 +90,10 @@ class Strata:
             for column in zip(*rows, strict=True)
         )
         return cls(names, tops, surfaces, bottoms, thicknesses, are_confined, has_elevations)
+
+    def rough_thickness(self, layer: int | slice = slice(None)) -> Array:
+        """As `thickness`, with a guess where only a parameter gives it."""
+        return np.nan_to_num(self.thickness[layer], nan=USUAL_THICKNESS)
 
     def number(self, layer: str) -> int:
         if self.names == [""]:

@@ -99,12 +99,21 @@ class Well:
         """The radius in which it stores water. A slug's is that of its screen, unless given."""
         return self.casing_radius or (self.radius if self.slug else None)
 
+    def distances(self, points: Array) -> Array:
+        """To each of these rows of x and y, in m."""
+        return np.linalg.norm(points - [self.x, self.y], axis=1)
+
     def rates(self, times: Array) -> Array:
         """Just before each of these times."""
         begins, sizes = changes(self.rate)
         if self.before_start:
             begins = np.append(-np.inf, begins[1:])
         return np.append(0.0, np.cumsum(sizes))[np.searchsorted(begins, times)]
+
+
+def places_of(wells: Sequence[Well]) -> Array:
+    """A row of x and y for each, in m."""
+    return np.reshape([[well.x, well.y] for well in wells], (-1, 2))
 
 
 @dataclass(frozen=True)

@@ -58,8 +58,8 @@ def _features(
         ends = np.clip(opening - layer, 0, 1)
         if ends[0] == ends[1] or len(heads.time) == 0:
             continue
-        thickness = float(np.nan_to_num(site.strata.thickness[layer, cell], nan=10.0))
-        nearest = max(_distances(well, heads).min(), well.radius or 0.0)
+        thickness = float(site.strata.rough_thickness(layer)[cell])
+        nearest = max(well.distances(heads.places).min(), well.radius or 0.0)
         scaled = nearest * np.sqrt(least("anisotropy")) / thickness
         if scaled < DISTANCE:
             for end in ends[(ends > 1e-6) & (ends < 1 - 1e-6)].round(6).tolist():
@@ -94,10 +94,6 @@ def _cuts(features: dict[float, float], fineness: float) -> Array:
                 ends[1],
             ]
     return np.array(cuts)
-
-
-def _distances(well: Well, sensors: Sensors) -> Array:
-    return np.linalg.norm(sensors.places - [well.x, well.y], axis=1)
 
 
 def _shortest_lag(well: Well, times: Array) -> float:

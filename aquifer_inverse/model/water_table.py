@@ -7,7 +7,7 @@ from ufl.core.expr import Expr
 
 from aquifer_inverse import physics
 from aquifer_inverse.model.coefficients import Coefficients
-from geobayes.arrays import Array, Mask
+from geobayes.arrays import Mask
 
 FAR = 1e5  # m; an elevation that no head reaches
 # The shares of its thickness that a dry layer keeps. Near its wells it is enough for the run to go
@@ -29,7 +29,7 @@ def saturated_thickness(head: Expr, given: Coefficients) -> Expr:
     surface = np.where(is_confined, -FAR, given.by_layer(strata.surface))
     top = given.in_cells(np.where(is_confined, -FAR, np.minimum(given.by_layer(strata.top), FAR)))
     least = np.where(_is_near_a_well(given), LEAST_AT_WELLS, LEAST)
-    least *= given.by_layer(_known(strata.thickness))
+    least *= given.by_layer(strata.rough_thickness())
     bottom = given.in_cells(surface) - thickness
     whole = physics.saturated_thickness(head, top, bottom, given.in_cells(least), _rounding(given))
     return physics.sublayer_thickness(whole, thickness, upper, lower) if is_split else whole
@@ -59,7 +59,7 @@ def _is_near_a_well(given: Coefficients) -> Mask:
     site = given.site
     # A bottom that follows the water table at rest has no slopes to dry on.
     is_near = np.full(len(given.cells), bool(site.radial) or not site.strata.has_elevations)
-    mesh, thickness = site.elements.mesh, given.by_layer(_known(site.strata.thickness))
+    mesh, thickness = site.elements.mesh, given.by_layer(site.strata.rough_thickness())
     for layer in range(len(site.layer_names)):
         is_open = (site.well_openings[:, 0] < layer + 1) & (site.well_openings[:, 1] > layer)
         wells = [[well.x, well.y] for well, own in zip(site.wells, is_open, strict=True) if own]
@@ -70,9 +70,5 @@ def _is_near_a_well(given: Coefficients) -> Mask:
 
 
 def _rounding(given: Coefficients) -> dolfinx.fem.Constant:
-    thinnest = np.median(_known(given.site.strata.thickness), axis=1).min()
+    thinnest = np.median(given.site.strata.rough_thickness(), axis=1).min()
     return dolfinx.fem.Constant(given.spaces.mesh, float(min(MAX_ROUNDING, ROUNDING * thinnest)))
-
-
-def _known(thickness: Array) -> Array:
-    return np.nan_to_num(thickness, nan=10.0)

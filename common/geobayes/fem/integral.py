@@ -4,15 +4,14 @@ import dolfinx
 import ufl
 from scipy import sparse
 
-from geobayes.arrays import Array
 from geobayes.fem.forms import LocalVector, compile_form
 
 
 class Integral:
-    """Over this rank's cells, with the Functions as they stand. `weights` go by datum."""
+    """Over this rank's cells, with the Functions as they stand."""
 
-    def __init__(self, form: ufl.Form, state: dolfinx.fem.Function, weights: Array) -> None:
-        self.weights, self._form = weights, compile_form(form)
+    def __init__(self, form: ufl.Form, state: dolfinx.fem.Function) -> None:
+        self._form = compile_form(form)
         self._derivative = LocalVector(ufl.derivative(form, state))
 
     def value(self) -> float:

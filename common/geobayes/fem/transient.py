@@ -129,7 +129,7 @@ class TransientProblem(Evolution):
         self.is_sparse = is_steady and self._stepper.model.is_sparse and not integrals
         self._initial_parameters = [p for p in parameters if p.function is initial]
         self._observation = observation
-        self._integrals = [Integral(form, state, weights) for form, weights in integrals]
+        self._integrals = [(Integral(form, state), weights) for form, weights in integrals]
         self._free, self._prolongation = constraints.free_dofs, self._stepper.problem.prolongation
         self._dofs = PortableDofs(state.function_space)
         self.state_layout = Layout([self._dofs.part("state")], self.layout.comm)
@@ -342,20 +342,21 @@ class TransientProblem(Evolution):
         """Fills in this rank's share of the data of this time."""
         if (rows := self._rows_at(time)).stop > rows.start:
             data[rows] = self._observation[rows] @ self._stepper.whole(values, time)
-            for integral in self._felt_integrals(values, time):
-                data[rows] += integral.weights[rows] * integral.value()
+            for integral, weights in self._felt_integrals(values, time):
+                data[rows] += weights * integral.value()
 
     def _slopes(self, values: Array, time: float) -> sparse.csr_array:
         """The derivatives by the dofs of this rank's share of the data of this time."""
         rows = self._rows_at(time)
         slopes = self._observation[rows]
-        for integral in self._felt_integrals(values, time):
-            slopes = slopes + sparse.csr_array(integral.weights[rows, None]) @ integral.slope()
+        for integral, weights in self._felt_integrals(values, time):
+            slopes = slopes + sparse.csr_array(weights[:, None]) @ integral.slope()
         return slopes
 
-    def _felt_integrals(self, values: Array, time: float) -> list[Integral]:
-        """Those that are read at this time. It makes them ready."""
-        felt = [each for each in self._integrals if each.weights[self._rows_at(time)].any()]
+    def _felt_integrals(self, values: Array, time: float) -> list[tuple[Integral, Array]]:
+        """Those that are read at this time, with their weights in its data. It makes them ready."""
+        rows = self._rows_at(time)
+        felt = [(each, weights[rows]) for each, weights in self._integrals if weights[rows].any()]
         if felt:
             self._stepper.show(values, time)
         return felt

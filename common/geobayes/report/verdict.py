@@ -1,7 +1,6 @@
 """What every inversion reports of itself: its figures, and a verdict in plain words."""
 
 import contextlib
-import dataclasses
 from dataclasses import replace
 
 import numpy as np
@@ -147,7 +146,7 @@ def _several_minima(estimate: Estimate) -> dict[str, Check]:
     posterior, groups, found = estimate.posterior, estimate.groups, law.mean
     if estimate.simplified:
         with contextlib.suppress(SolveError):
-            simple = dataclasses.replace(posterior, model=estimate.simplified())
+            simple = replace(posterior, model=estimate.simplified())
             posterior, found = simple, laplace(simple, groups, start=found, tolerance=1.0).law.mean
     other = minima.other_minimum(posterior, found, groups, stream)
     distance = 0.0 if other is None else law.layout.largest((other - found) / law.sd())
