@@ -9,7 +9,8 @@ from scipy import special
 
 from aquifer_inverse import Sensors, Well
 from aquifer_inverse.case.survey import Survey
-from aquifer_inverse.report.hydrographs import bourdet_derivative, reading_charts
+from aquifer_inverse.report.diagnostic import bourdet_derivative
+from aquifer_inverse.report.hydrographs import reading_charts
 from geobayes.case.readings import Readings
 from geobayes.io.tables.table import Table
 from geobayes.report.html import canvas
